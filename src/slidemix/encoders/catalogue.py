@@ -1,0 +1,109 @@
+"""The encoders, as rows of data. A new one is a new entry in `ENCODERS`."""
+
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+Rgb = tuple[float, float, float]
+
+IMAGENET = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+HALF = (0.5, 0.5, 0.5), (0.5, 0.5, 0.5)
+OPTIMUS = (0.707223, 0.578729, 0.703617), (0.211883, 0.230117, 0.177517)
+LUNIT = (0.70322989, 0.53606487, 0.66096631), (0.21716536, 0.26081574, 0.20723464)
+
+
+@dataclass(frozen=True)
+class Preprocessing:
+    """Resize to a square of `resize_px`, crop the centre `input_px`, scale to 0–1, standardise."""
+
+    statistics: tuple[Rgb, Rgb] = IMAGENET
+    interpolation: str = "bilinear"
+    resize_px: int = 224
+    input_px: int = 224
+
+    def __str__(self) -> str:
+        mean, std = self.statistics
+        return f"{self.interpolation} to {self.resize_px}, centre {self.input_px}, mean {mean}, std {std}"
+
+
+@dataclass(frozen=True)
+class EncoderSpec:
+    repository: str  # on Hugging Face
+    architecture: str | None  # timm's name for it; None for a transformers model
+    width: int
+    licence: str
+    megabytes: int  # of float32 weights
+    gflops: float  # per image, to estimate time
+    preprocessing: Preprocessing = Preprocessing()
+    readout: Literal["pooled", "cls", "cls+mean", "layer3"] = "cls"
+    weights_file: str = "model.safetensors"
+    arguments: dict[str, Any] = field(default_factory=dict)
+    gated: bool = False
+
+
+_CROPPED = Preprocessing(interpolation="bicubic", resize_px=256)
+_BICUBIC = Preprocessing(interpolation="bicubic")
+_BIN = "pytorch_model.bin"
+_NO_DERIVATIVES = "CC-BY-NC-ND-4.0"
+_LAYER_SCALE = {"img_size": 224, "init_values": 1e-5}
+_SWIGLU = _LAYER_SCALE | {"mlp_layer": "swiglu", "act_layer": "silu"}
+_UNI2 = {"depth": 24, "num_heads": 24, "embed_dim": 1536, "mlp_ratio": 5.33334, "no_embed_class": True}
+_VIRCHOW = _SWIGLU | {"mlp_ratio": 5.3375}
+
+
+def _gated(repository: str, architecture: str, *row: Any, **more: Any) -> EncoderSpec:
+    return EncoderSpec(repository, architecture, *row, weights_file=_BIN, gated=True, **more)
+
+
+def _optimus(version: int, licence: str) -> EncoderSpec:
+    row = 1536, licence, 4540, 600, Preprocessing(OPTIMUS)
+    return _gated(f"bioptimus/H-optimus-{version}", "vit_giant_patch14_reg4_dinov2", *row, arguments=_LAYER_SCALE)
+
+
+def _dinobloom(size: str, width: int, megabytes: int, gflops: float) -> EncoderSpec:
+    row = width, "Apache-2.0", megabytes, gflops
+    file, architecture = f"pytorch_model_{size[0]}.bin", f"vit_{size}_patch14_dinov2"
+    return EncoderSpec("MarrLab/DinoBloom", architecture, *row, weights_file=file, arguments={"img_size": 224})
+
+
+def _kaiko(architecture: str, width: int, megabytes: int, gflops: float, **arguments: Any) -> EncoderSpec:
+    repository = f"1aurent/{architecture}.kaiko_ai_towards_large_pathology_fms"
+    row = width, "Kaiko non-commercial", megabytes, gflops, Preprocessing(HALF)
+    return EncoderSpec(repository, architecture, *row, arguments=arguments)
+
+
+def _lunit(patch: int, gflops: float) -> EncoderSpec:
+    architecture = f"vit_small_patch{patch}_224"
+    row = 384, "Lunit non-commercial", 87, gflops, Preprocessing(LUNIT, "bicubic", 248)
+    return EncoderSpec(f"1aurent/{architecture}.lunit_dino", architecture, *row)
+
+
+ENCODERS: dict[str, EncoderSpec] = {
+    "resnet18": EncoderSpec("timm/resnet18.a1_in1k", "resnet18", 512, "Apache-2.0", 47, 3.6, readout="pooled"),
+    "resnet50-clam": EncoderSpec("timm/resnet50.tv_in1k", "resnet50", 1024, "BSD-3-Clause", 102, 6.6, readout="layer3"),
+    "dinov2-small": EncoderSpec("facebook/dinov2-small", None, 384, "Apache-2.0", 88, 12, _CROPPED),
+    "midnight": EncoderSpec("kaiko-ai/midnight", None, 3072, "MIT", 4550, 600, Preprocessing(HALF), "cls+mean"),
+    "phikon": EncoderSpec("owkin/phikon", None, 768, "Owkin non-commercial", 346, 35, weights_file=_BIN, arguments={"add_pooling_layer": False}),
+    "phikon-v2": EncoderSpec("owkin/phikon-v2", None, 1024, "Owkin non-commercial", 1210, 123),
+    "uni": _gated("MahmoodLab/UNI", "vit_large_patch16_224", 1024, _NO_DERIVATIVES, 1210, 123, arguments=_LAYER_SCALE),
+    "uni2-h": _gated("MahmoodLab/UNI2-h", "vit_giant_patch14_224", 1536, _NO_DERIVATIVES, 2730, 370, arguments=_SWIGLU | _UNI2 | {"reg_tokens": 8}),
+    "virchow": _gated("paige-ai/Virchow", "vit_huge_patch14_224", 2560, "Apache-2.0", 2530, 335, _BICUBIC, "cls+mean", arguments=_VIRCHOW),
+    "virchow2": _gated("paige-ai/Virchow2", "vit_huge_patch14_224", 2560, _NO_DERIVATIVES, 2530, 340, _BICUBIC, "cls+mean", arguments=_VIRCHOW | {"reg_tokens": 4}),
+    "h-optimus-0": _optimus(0, "Apache-2.0"),
+    "h-optimus-1": _optimus(1, _NO_DERIVATIVES),
+    "h0-mini": _gated("bioptimus/H0-mini", "vit_base_patch14_reg4_dinov2", 768, _NO_DERIVATIVES, 343, 47, Preprocessing(OPTIMUS, "bicubic"), arguments=_SWIGLU | {"mlp_ratio": 5.33334}),
+    "prov-gigapath": _gated("prov-gigapath/prov-gigapath", "vit_giant_patch14_dinov2", 1536, "Apache-2.0 with use terms", 4540, 456, _CROPPED, arguments=_LAYER_SCALE | {"patch_size": 16}),
+    "kaiko-vits16": _kaiko("vit_small_patch16_224", 384, 87, 9),
+    "kaiko-vits8": _kaiko("vit_small_patch8_224", 384, 87, 45),
+    "kaiko-vitb16": _kaiko("vit_base_patch16_224", 768, 343, 35),
+    "kaiko-vitb8": _kaiko("vit_base_patch8_224", 768, 343, 156),
+    "kaiko-vitl14": _kaiko("vit_large_patch14_reg4_dinov2", 1024, 1220, 165, img_size=518, dynamic_img_size=True),
+    "lunit-vits16": _lunit(16, 9),
+    "lunit-vits8": _lunit(8, 45),
+    "dinobloom-s": _dinobloom("small", 384, 87, 12),
+    "dinobloom-b": _dinobloom("base", 768, 343, 46),
+    "dinobloom-l": _dinobloom("large", 1024, 1210, 162),
+    "dinobloom-g": _dinobloom("giant", 1536, 4540, 600),
+}
+
+DEFAULT_ENCODERS = {"slides": "midnight", "cells": "dinobloom-b"}
+LIGHTER_ENCODERS = {"slides": "kaiko-vits16, dinov2-small or resnet18", "cells": "dinobloom-s or resnet18"}

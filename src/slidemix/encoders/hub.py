@@ -1,0 +1,95 @@
+"""Getting an encoder's files: from a local copy, the download cache or Hugging Face."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import huggingface_hub
+from huggingface_hub.errors import GatedRepoError, HfHubHTTPError, HFValidationError
+
+from slidemix.encoders.catalogue import ENCODERS, EncoderSpec, Preprocessing
+from slidemix.errors import SlidemixError, unknown
+from slidemix.files import read_json
+from slidemix.progress import say
+
+WEIGHT_FILES = ("model.safetensors", "pytorch_model.bin")
+LARGE_MEGABYTES = 300
+
+
+def fetch(repository: str, file: str, weights: Path | None, notice: str = "") -> Path:
+    """One file of a repository; with `weights`, the file of that name in or beside it."""
+    if weights:
+        path = (weights if weights.is_dir() else weights.parent) / file
+        if not path.is_file():
+            raise SlidemixError(f"{path} does not exist. Give --weights a full copy of {repository}.")
+        return path
+    try:
+        cached = huggingface_hub.try_to_load_from_cache(repository, file)
+        if isinstance(cached, str):  # no request, so a new upload cannot change a study's features
+            return Path(cached)
+        if notice:
+            say(notice)
+        return Path(huggingface_hub.hf_hub_download(repository, file))
+    except GatedRepoError as error:
+        raise SlidemixError(
+            f"{repository} is gated. Ask for access at https://huggingface.co/{repository}, then log in "
+            "with `hf auth login`; or give a local copy with --weights."
+        ) from error
+    except (HfHubHTTPError, HFValidationError, FileNotFoundError) as error:
+        raise SlidemixError(
+            f"Could not download {file} from https://huggingface.co/{repository}. Check the name and the "
+            "network; a gated model needs access and `hf auth login`. Offline, give a local copy with "
+            "--weights. `slidemix list` shows other encoders."
+        ) from error
+
+
+def weights_file(spec: EncoderSpec, weights: Path | None, lighter: str) -> Path:
+    if weights and not weights.is_dir():
+        if not weights.is_file():
+            raise SlidemixError(f"--weights {weights} does not exist. Give a weights file or its folder.")
+        return weights
+    present = [name for name in (spec.weights_file, *WEIGHT_FILES) if weights and (weights / name).is_file()]
+    notice = f"Downloading {spec.repository}" + (f" ({spec.megabytes:,} MB)." if spec.megabytes else ".")
+    if spec.megabytes > LARGE_MEGABYTES:
+        notice += f" Lighter choices for --encoder: {lighter}."
+    return fetch(spec.repository, present[0] if present else spec.weights_file, weights, notice)
+
+
+def find_spec(name: str, weights: Path | None) -> EncoderSpec:
+    """A catalogue row, or one made from the configuration of the repository `owner/model`."""
+    if name in ENCODERS:
+        return ENCODERS[name]
+    if "/" not in name:
+        raise unknown("encoder", name, ENCODERS)
+    for spec in ENCODERS.values():
+        if spec.repository == name and spec.weights_file in WEIGHT_FILES and spec.readout != "layer3":
+            return spec  # its own configuration may not hold its authors' preprocessing
+    config = read_json(fetch(name, "config.json", weights))
+    unmeasured = EncoderSpec(name, config.get("architecture"), 0, "see its page", 0, 0, readout="pooled")
+    if unmeasured.architecture:
+        stated = config.get("pretrained_cfg", config)
+        side = stated["input_size"][-1]
+        resized = int(side / stated.get("crop_pct", 1))
+        preprocessing = Preprocessing(_statistics(stated, "mean", "std"), stated["interpolation"], resized, side)
+        pooling = {"global_pool": config["global_pool"]} if "global_pool" in config else {}
+        return replace(unmeasured, preprocessing=preprocessing, arguments=pooling | config.get("model_args", {}))
+    if "auto_map" in config:
+        raise SlidemixError(f"{name} needs its own code, which is never run. Choose another encoder.")
+    stated = read_json(fetch(name, "preprocessor_config.json", weights))
+    resized = _side(stated["size"])
+    side = _side(stated["crop_size"]) if stated.get("do_center_crop") else resized
+    preprocessing = Preprocessing(
+        _statistics(stated, "image_mean", "image_std"),
+        "bicubic" if stated.get("resample") == 3 else "bilinear",
+        int(resized / (stated.get("crop_pct") or 1)),
+        side,
+    )
+    return replace(unmeasured, preprocessing=preprocessing, readout="cls")
+
+
+def _statistics(stated: dict[str, Any], mean: str, std: str) -> Any:
+    return tuple(stated[mean]), tuple(stated[std])
+
+
+def _side(size: int | dict[str, int]) -> int:
+    return size if isinstance(size, int) else size.get("shortest_edge") or size["height"]

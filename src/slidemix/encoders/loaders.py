@@ -1,0 +1,102 @@
+"""Building a network from a catalogue row and loading its weights strictly, with timm or transformers."""
+
+import pickle
+from pathlib import Path
+from typing import Any
+
+import torch
+from safetensors import SafetensorError
+from safetensors.torch import load_file
+from torch import Tensor, nn
+
+from slidemix.encoders.catalogue import EncoderSpec
+from slidemix.errors import SlidemixError, some
+
+# Classifiers and training aids that checkpoints carry and features do not pass through.
+_UNUSED = ("fc.", "head.", "classifier.", "dino_head.", "ibot_head.", "mask_token")
+
+
+class Network(nn.Module):
+    """Normalised images, B × 3 × H × W, to features, B × D."""
+
+    def __init__(self, spec: EncoderSpec, body: nn.Module) -> None:
+        super().__init__()
+        self.spec, self.body = spec, body
+
+    def forward(self, images: Tensor) -> Tensor:
+        body: Any = self.body
+        if self.spec.readout == "pooled":
+            return body(images)
+        if self.spec.readout == "layer3":
+            [maps] = body.forward_intermediates(images, indices=[3], stop_early=True, intermediates_only=True)
+            return maps.mean((2, 3))
+        if self.spec.architecture:
+            tokens, prefix = body.forward_features(images), body.num_prefix_tokens
+        else:
+            tokens = body(pixel_values=images).last_hidden_state
+            prefix = 1 + getattr(body.config, "num_register_tokens", 0)
+            if tokens.ndim == 4:  # a convolutional network has maps, not tokens
+                return tokens.mean((2, 3))
+            if not hasattr(getattr(body, "embeddings", None), "cls_token"):
+                return tokens.mean(1)
+        if self.spec.readout == "cls":
+            return tokens[:, 0]
+        return torch.cat([tokens[:, 0], tokens[:, prefix:].mean(1)], dim=1)
+
+
+def build_timm(spec: EncoderSpec) -> nn.Module:
+    import timm
+
+    arguments = dict(spec.arguments)
+    if arguments.get("mlp_layer") == "swiglu":
+        arguments["mlp_layer"] = timm.layers.SwiGLUPacked
+    return timm.create_model(spec.architecture, pretrained=False, num_classes=0, **arguments)
+
+
+def load_network(spec: EncoderSpec, weights: Path, config: Path | None) -> Network:
+    """`config` is the config.json of a transformers model."""
+    try:
+        state = read_state(weights)
+        body = _load_timm(spec, state) if config is None else _load_transformers(spec, state, config)
+    except (RuntimeError, ValueError, KeyError, OSError) as error:
+        raise SlidemixError(
+            f"{weights} does not hold the weights of {spec.repository}: {str(error)[:400]} "
+            "Check --encoder and --weights."
+        ) from error
+    return Network(spec, body).eval().requires_grad_(False)
+
+
+def read_state(path: Path) -> dict[str, Tensor]:
+    try:
+        if path.suffix == ".safetensors":
+            return load_file(path)
+        return torch.load(path, map_location="cpu", weights_only=True)
+    except (SafetensorError, pickle.UnpicklingError, EOFError) as error:
+        raise ValueError("it is not a plain file of tensors.") from error
+
+
+def _load_timm(spec: EncoderSpec, state: dict[str, Tensor]) -> nn.Module:
+    body = build_timm(spec)
+    wanted = body.state_dict().keys()
+    renamed = {
+        # DINOv2's own training checkpoints, as DinoBloom is published
+        key.removeprefix("backbone.").replace("mlp.w12.", "mlp.fc1.").replace("mlp.w3.", "mlp.fc2."): value
+        for key, value in state.get("teacher", state).items()
+    }
+    body.load_state_dict({k: v for k, v in renamed.items() if k in wanted or not k.startswith(_UNUSED)})
+    return body
+
+
+def _load_transformers(spec: EncoderSpec, state: dict[str, Tensor], config_file: Path) -> nn.Module:
+    import transformers
+
+    transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
+    config = transformers.AutoConfig.from_pretrained(config_file, trust_remote_code=False)
+    body, report = transformers.MODEL_MAPPING[type(config)].from_pretrained(
+        None, config=config, state_dict=state, dtype=torch.float32, output_loading_info=True, **spec.arguments
+    )
+    # transformers would fill whatever is missing with random numbers. The pooler is never read.
+    if missing := [key for key in report["missing_keys"] if not key.startswith("pooler.")]:
+        raise ValueError(f"it lacks {some(sorted(missing), 3)}.")
+    return body

@@ -1,0 +1,123 @@
+"""Reading a feature file, whichever tool wrote it."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from io import BytesIO
+from pathlib import Path
+
+import h5py
+import numpy as np
+from PIL import Image
+
+from slidemix.errors import InputError
+from slidemix.features import peers
+from slidemix.features.description import Description, Geometry, Origin
+from slidemix.features.writing import FORMAT_VERSION
+
+MAX_INSTANCES = 2_000_000
+MAX_VALUES = 2**32
+DATASET_NAMES = ("features", "feats", "patch_embeddings")
+
+
+@dataclass(frozen=True)
+class Header:
+    """Everything in a feature file but the features."""
+
+    description: Description
+    instances: int
+    coords: np.ndarray | None = None
+    geometry: Geometry = field(default_factory=Geometry)
+    origin: Origin | None = None
+    names: list[str] | None = None  # of cell images, from `origin.path`
+    pixel_digests: np.ndarray | None = None
+
+
+def read_header(path: Path) -> Header:
+    if not _is_hdf5(path):
+        instances, width = _matrix_shape(peers.load_array(path).shape)
+        return Header(Description(width=width), instances)
+    with _opened(path) as file:
+        dataset = _dataset(file)
+        instances, width = _matrix_shape(dataset.shape)
+        coords = file["coords"][()] if "coords" in file else None
+        if coords is not None and coords.shape != (instances, 2):
+            raise InputError(f"it has {instances} instances but coords of shape {coords.shape}. Make it again")
+        if "slidemix_format" not in file.attrs:
+            description, geometry, coords = peers.describe(file, dataset, width, coords)
+            return Header(description, instances, coords, geometry)
+        if file.attrs["slidemix_format"] > FORMAT_VERSION:
+            raise InputError("a newer slidemix wrote it. Upgrade slidemix")
+        return Header(
+            Description(**{name: np.asarray(value).item() for name, value in file.attrs.items()}),
+            instances,
+            coords,
+            Geometry.model_validate_json(file.attrs.get("geometry", "{}")),
+            Origin.model_validate_json(file.attrs["origin"]),
+            list(file["names"].asstr()) if "names" in file else None,
+            file["pixel_digests"][()] if "pixel_digests" in file else None,
+        )
+
+
+def read_features(path: Path) -> np.ndarray:
+    """N × D, float16 if stored so and float32 otherwise."""
+    if _is_hdf5(path):
+        with _opened(path) as file:
+            dataset = _dataset(file)
+            shape = _matrix_shape(dataset.shape)
+            array = dataset[()]
+    else:
+        array = peers.load_array(path)
+        shape = _matrix_shape(array.shape)
+    if array.dtype.kind not in "fiu":
+        raise InputError(f"its features are not numbers but {array.dtype}")
+    dtype = np.float16 if array.dtype == np.float16 else np.float32
+    return np.require(array.reshape(shape), dtype, ["C", "W", "E"])
+
+
+def read_picture(path: Path, name: str) -> Image.Image | None:
+    """The `thumbnail` or `mask` that our slide files carry."""
+    if not _is_hdf5(path):
+        return None
+    with _opened(path) as file:
+        ours = "slidemix_format" in file.attrs and name in file
+        return Image.open(BytesIO(file[name][()].tobytes())) if ours else None
+
+
+def _is_hdf5(path: Path) -> bool:
+    return path.suffix.lower() in (".h5", ".hdf5")
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[h5py.File]:
+    if path.with_name(path.name + ".lock").exists():
+        raise InputError("TRIDENT has not finished it: a .lock file lies beside it. Extract it again")
+    try:
+        with h5py.File(path, "r", locking=False) as file:
+            yield file
+    except OSError as error:
+        raise InputError(f"it is not a readable HDF5 file ({error}). Copy or make it again") from error
+
+
+def _dataset(file: h5py.File) -> h5py.Dataset:
+    for name in DATASET_NAMES:
+        if isinstance(file.get(name), h5py.Dataset):
+            return file[name]
+    raise InputError(
+        f"it has no dataset named {' or '.join(DATASET_NAMES)}, only: {', '.join(file) or 'nothing'}. "
+        "Give the files that hold features, not tile coordinates"
+    )
+
+
+def _matrix_shape(shape: tuple[int, ...]) -> tuple[int, int]:
+    if not shape or 0 in shape:
+        raise InputError("it is an empty bag. Remove it, or extract its features again")
+    if len(shape) > 3 or (len(shape) == 3 and shape[0] != 1):
+        raise InputError(f"its features have shape {shape}, not instances × width")
+    instances, width = (1, *shape)[-2:]
+    if instances > MAX_INSTANCES or instances * width > MAX_VALUES:
+        raise InputError(
+            f"it has {instances:,} × {width:,} features; the limit is {MAX_INSTANCES:,} instances "
+            f"and {MAX_VALUES:,} values. Use larger tiles"
+        )
+    return instances, width

@@ -1,0 +1,61 @@
+"""The device and the arithmetic that are fastest and safe on this machine."""
+
+import os
+from dataclasses import dataclass
+from typing import Literal
+
+import torch
+from pydantic import BaseModel, PositiveInt
+
+from slidemix.errors import SlidemixError
+
+
+class HardwareSettings(BaseModel):
+    device: str = "auto"
+    precision: Literal["auto", "float32", "bfloat16", "float16"] = "auto"
+    workers: PositiveInt | None = None
+
+
+def cores() -> int:
+    """The cores this process may use, which a scheduler may limit to fewer than the machine has."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+@dataclass(frozen=True)
+class Hardware:
+    device: torch.device
+    dtype: torch.dtype = torch.float32
+
+    @classmethod
+    def choose(cls, settings: HardwareSettings) -> "Hardware":
+        device = _device(settings.device)
+        if settings.precision != "auto":
+            return cls(device, getattr(torch, settings.precision))
+        return cls(device, torch.bfloat16 if _has_fast_bfloat16(device) else torch.float32)
+
+    @property
+    def precision(self) -> str:
+        return str(self.dtype).removeprefix("torch.")
+
+    def autocast(self) -> torch.autocast:
+        reduced = self.dtype != torch.float32
+        return torch.autocast(self.device.type, self.dtype if reduced else None, enabled=reduced)
+
+
+def _device(name: str) -> torch.device:
+    best = torch.accelerator.current_accelerator(check_available=True) or torch.device("cpu")
+    if name == "auto":
+        return best
+    present = ["cpu"]
+    if best.type != "cpu":
+        present += [best.type, *(f"{best.type}:{i}" for i in range(torch.accelerator.device_count()))]
+    if name not in present:
+        raise SlidemixError(f"There is no device {name!r} here. Use --device auto, {', '.join(present)}.")
+    return torch.device(name)
+
+
+def _has_fast_bfloat16(device: torch.device) -> bool:
+    if device.type == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    features = torch.cpu.get_capabilities()
+    return device.type == "cpu" and bool(features.get("avx512_bf16") or features.get("amx_bf16"))

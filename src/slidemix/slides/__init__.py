@@ -1,0 +1,1 @@
+"""Pixels: slide readers, tissue, tiles and cell images."""

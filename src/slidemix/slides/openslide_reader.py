@@ -1,0 +1,34 @@
+"""Scanners' formats, through OpenSlide."""
+
+from pathlib import Path
+
+from openslide import OpenSlide, OpenSlideError
+from PIL import Image
+
+from slidemix.errors import InputError
+from slidemix.slides.reader import Region, Slide, as_rgb
+
+
+class OpenSlideReader(Slide):
+    def __init__(self, path: Path) -> None:
+        self._slide = OpenSlide(path)
+        self._properties = properties = dict(self._slide.properties)
+        self._background = "#" + properties.get("openslide.background-color", "FFFFFF")
+        self.level0_size = self._slide.dimensions
+        self.downsamples = self._slide.level_downsamples
+        x = properties.get("openslide.mpp-x")
+        self.mpp = (float(x), float(properties.get("openslide.mpp-y", x))) if x else None
+
+    @property
+    def bounds(self) -> Region:
+        whole = zip(("x", "y", "width", "height"), (0, 0, *self.level0_size), strict=True)
+        return Region(*(int(self._properties.get(f"openslide.bounds-{key}", value)) for key, value in whole))
+
+    def read_level(self, level0_x: int, level0_y: int, level: int, size: tuple[int, int]) -> Image.Image:
+        try:
+            return as_rgb(self._slide.read_region((level0_x, level0_y), level, size), self._background)
+        except OpenSlideError as error:
+            raise InputError(f"its image data is damaged ({error}). Copy or scan it again") from error
+
+    def close(self) -> None:
+        self._slide.close()

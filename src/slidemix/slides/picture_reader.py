@@ -1,0 +1,47 @@
+"""PNG, JPEG and BMP slides, which can only be decoded whole."""
+
+from functools import cached_property
+from pathlib import Path
+
+from PIL import BmpImagePlugin, Image, JpegImagePlugin, PngImagePlugin
+
+from slidemix.errors import InputError
+from slidemix.slides.reader import WHITE, Slide, as_rgb
+
+MAX_PIXELS = 1_000_000_000
+
+# Image.open would apply Pillow's process-wide size limit, which is below a real slide's size.
+FORMATS = {
+    ".png": PngImagePlugin.PngImageFile,
+    ".jpg": JpegImagePlugin.JpegImageFile,
+    ".jpeg": JpegImagePlugin.JpegImageFile,
+    ".bmp": BmpImagePlugin.BmpImageFile,
+}
+
+
+class PictureReader(Slide):
+    downsamples = (1.0,)
+
+    def __init__(self, path: Path) -> None:
+        self._image = FORMATS[path.suffix.lower()](path)
+        self.level0_size = width, height = self._image.size
+        if width * height > MAX_PIXELS:
+            self.close()
+            raise InputError(f"it has over {MAX_PIXELS:,} pixels in one piece. Save it as a tiled TIFF")
+        dpi_x, dpi_y = self._image.info.get("dpi", (0, 0))
+        self.mpp = (25_400 / float(dpi_x), 25_400 / float(dpi_y)) if dpi_x and dpi_y else None
+
+    @cached_property
+    def _pixels(self) -> Image.Image:
+        try:
+            self._image.load()
+        except (OSError, SyntaxError) as error:
+            raise InputError(f"its image data is damaged ({error}). Copy or scan it again") from error
+        return self._image if self._image.mode == "RGB" else as_rgb(self._image)
+
+    def read_level(self, level0_x: int, level0_y: int, level: int, size: tuple[int, int]) -> Image.Image:
+        shift = (1, 0, level0_x, 0, 1, level0_y)
+        return self._pixels.transform(size, Image.Transform.AFFINE, shift, fillcolor=WHITE)
+
+    def close(self) -> None:
+        self._image.close()

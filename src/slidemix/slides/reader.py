@@ -1,0 +1,86 @@
+"""What every slide reader provides, and the reading that follows from it."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from math import ceil
+from typing import Self
+
+import numpy as np
+from PIL import Image
+
+WHITE = (255, 255, 255)
+BLOCK_PX = 2048
+
+
+@dataclass(frozen=True)
+class Region:
+    """A rectangle in level-0 pixels."""
+
+    x: int
+    y: int
+    width: int
+    height: int
+
+
+class Slide(ABC):
+    """An open slide. Reading is safe from several threads."""
+
+    level0_size: tuple[int, int]
+    downsamples: tuple[float, ...]
+    mpp: tuple[float, float] | None  # as the file states it, right or wrong
+
+    @abstractmethod
+    def read_level(self, level0_x: int, level0_y: int, level: int, size: tuple[int, int]) -> Image.Image:
+        """RGB pixels of one level, with background where nothing was scanned."""
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+    @property
+    def bounds(self) -> Region:
+        """The scanned part."""
+        return Region(0, 0, *self.level0_size)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def level_for(self, downsample: float) -> int:
+        """The coarsest level that is fine enough, allowing for rounded level sizes (4.0003 serves 4)."""
+        return max((i for i, d in enumerate(self.downsamples) if d <= downsample * 1.02), default=0)
+
+    def read(self, region: Region, size: tuple[int, int]) -> Image.Image:
+        """`region` resampled to `size`."""
+        level = self.level_for(min(region.width / size[0], region.height / size[1]))
+        downsample = self.downsamples[level]
+        stored = max(1, round(region.width / downsample)), max(1, round(region.height / downsample))
+        image = self.read_level(region.x, region.y, level, stored)
+        return image if stored == size else image.resize(size, Image.Resampling.BILINEAR)
+
+    def overview(self, region: Region, downsample: float) -> Image.Image:
+        """A large region made small, block by block, so that a slide with no pyramid fits in memory."""
+        width, height = max(1, round(region.width / downsample)), max(1, round(region.height / downsample))
+        scale_x, scale_y = region.width / width, region.height / height
+        block = ceil(BLOCK_PX * self.downsamples[self.level_for(downsample)] / downsample)
+        picture = Image.new("RGB", (width, height))
+        for top in range(0, height, block):
+            for left in range(0, width, block):
+                size = min(block, width - left), min(block, height - top)
+                x, y = region.x + round(left * scale_x), region.y + round(top * scale_y)
+                part = Region(x, y, round(size[0] * scale_x), round(size[1] * scale_y))
+                picture.paste(self.read(part, size), (left, top))
+        return picture
+
+
+def as_rgb(image: Image.Image, background: str | tuple[int, int, int] = WHITE) -> Image.Image:
+    """8-bit RGB. A plain conversion would blacken transparent pixels and clip 16-bit ones."""
+    if image.mode.startswith("I"):
+        image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
+    if not image.has_transparency_data:
+        return image.convert("RGB")
+    image = image.convert("RGBA")
+    canvas = Image.new("RGB", image.size, background)
+    canvas.paste(image, mask=image)
+    return canvas

@@ -1,0 +1,104 @@
+"""Laying tiles of a true physical size over a slide's tissue."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+from PIL import Image
+from pydantic import BaseModel, Field
+from skimage.transform import integral_image
+
+from slidemix.errors import InputError
+from slidemix.slides.reader import Region, Slide
+from slidemix.slides.tissue import Tissue, find_tissue
+
+MAX_ENLARGEMENT = 1.5
+MAX_GRID_TILES = 20_000_000
+MASK_MPP = 8.0
+MASK_SIDE_PX = 4096
+THUMBNAIL_PX = 1024
+LEAST_TISSUE = 0.15  # of a tile
+MOST_INK = 0.1
+
+
+class Tiling(BaseModel):
+    mpp: float = Field(0.5, gt=0, le=100)
+    tile_px: int = Field(256, ge=16, le=4096)
+    overlap: float = Field(0.0, ge=0, le=0.9)
+    tissue: Literal["auto", "keep-ink", "all"] = "auto"
+
+
+@dataclass(frozen=True)
+class TilePlan:
+    coords: np.ndarray  # N × 2 level-0 top-left x, y, in raster order
+    level0_tile_px: tuple[int, int]
+    enlargement: float
+    dropped: dict[str, int]  # tiles, by filter
+    thumbnail: Image.Image  # of the slide's bounds
+    mask: Image.Image  # over the thumbnail: 0 glass, 1 tissue, 2 ink
+
+    def region(self, index: int) -> Region:
+        return Region(int(self.coords[index, 0]), int(self.coords[index, 1]), *self.level0_tile_px)
+
+
+def level0_tile_px(slide_mpp: tuple[float, float], tiling: Tiling) -> tuple[int, int]:
+    if max(slide_mpp) > MAX_ENLARGEMENT * tiling.mpp:
+        raise InputError(
+            f"it was scanned at {max(slide_mpp):.3g} µm/px, too coarse for tiles at {tiling.mpp:g} µm/px. "
+            "Use a finer scan, or a larger --mpp"
+        )
+    width, height = (round(tiling.tile_px * tiling.mpp / mpp) for mpp in slide_mpp)
+    return width, height
+
+
+def tile_grid(bounds: Region, tile: tuple[int, int], overlap: float) -> np.ndarray:
+    """Every whole tile's corner, counted from the corner of `bounds`."""
+    xs, ys = (
+        np.arange(0, extent - side + 1, max(1, round(side * (1 - overlap))))
+        for extent, side in zip((bounds.width, bounds.height), tile, strict=True)
+    )
+    if not len(xs) * len(ys):
+        raise InputError(f"it is smaller than one tile of {tile[0]} level-0 pixels. Use a smaller --tile-px")
+    if len(xs) * len(ys) > MAX_GRID_TILES:
+        raise InputError(f"it would give over {MAX_GRID_TILES:,} tiles. Use a larger --tile-px or --mpp")
+    return np.stack(np.meshgrid(xs, ys), axis=-1).reshape(-1, 2)
+
+
+def plan_tiles(slide: Slide, slide_mpp: tuple[float, float], tiling: Tiling) -> TilePlan:
+    bounds = slide.bounds
+    tile = level0_tile_px(slide_mpp, tiling)
+    grid = tile_grid(bounds, tile, tiling.overlap)
+    longest = max(bounds.width, bounds.height)
+    downsample = max(1.0, longest / MASK_SIDE_PX, min(MASK_MPP / slide_mpp[0], tile[0] / 8))
+    # Small slides are read finer than the mask needs, to give a thumbnail worth looking at.
+    picture = slide.overview(bounds, max(1.0, min(downsample, longest / THUMBNAIL_PX)))
+    size = max(1, round(bounds.width / downsample)), max(1, round(bounds.height / downsample))
+    overview = np.asarray(picture.resize(size, Image.Resampling.BOX))
+    if tiling.tissue == "all":
+        tissue = Tissue(np.ones(overview.shape[:2], bool), np.zeros(overview.shape[:2], bool))
+    else:
+        tissue = find_tissue(overview, slide_mpp[0] * downsample, reject_ink=tiling.tissue == "auto")
+
+    inked = _share(tissue.ink, grid, tile, bounds) > MOST_INK
+    kept = ~inked & (_share(tissue.mask, grid, tile, bounds) >= LEAST_TISSUE)
+    if not kept.any():
+        raise InputError("it is blank: no tissue was found. If there is some, use --tissue all")
+    picture.thumbnail((THUMBNAIL_PX, THUMBNAIL_PX))
+    mask = Image.fromarray((tissue.mask + 2 * tissue.ink).astype(np.uint8))
+    return TilePlan(
+        coords=grid[kept] + (bounds.x, bounds.y),
+        level0_tile_px=tile,
+        enlargement=max(1.0, max(slide_mpp) / tiling.mpp),
+        dropped={"background": int((~kept & ~inked).sum()), "ink": int(inked.sum())},
+        thumbnail=picture,
+        mask=mask.resize(picture.size, Image.Resampling.NEAREST),
+    )
+
+
+def _share(mask: np.ndarray, grid: np.ndarray, tile: tuple[int, int], bounds: Region) -> np.ndarray:
+    """How much of each tile the mask covers."""
+    scale = np.array([mask.shape[1] / bounds.width, mask.shape[0] / bounds.height])
+    x0, y0 = np.floor(grid * scale).astype(int).T
+    x1, y1 = np.minimum(np.ceil((grid + tile) * scale).astype(int), mask.shape[::-1]).T
+    sums = np.pad(integral_image(mask, dtype=np.int32), ((1, 0), (1, 0)))
+    return (sums[y1, x1] - sums[y0, x1] - sums[y1, x0] + sums[y0, x0]) / ((x1 - x0) * (y1 - y0))

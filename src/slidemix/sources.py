@@ -1,0 +1,201 @@
+"""Finding the bags under INPUT: slides, folders of cell images, or feature files."""
+
+import os
+import re
+from collections import defaultdict
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from openslide import OpenSlide, OpenSlideError
+from PIL import Image
+
+from slidemix.errors import SlidemixError, some
+from slidemix.fates import Fate
+
+Kind = Literal["slides", "cells", "features"]
+
+SLIDE_SUFFIXES = {".svs", ".ndpi", ".vms", ".vmu", ".scn", ".mrxs", ".bif", ".svslide", ".dcm", ".czi"}
+SLIDE_SUFFIXES |= {".avs", ".btf", ".qptiff", ".vsi", ".isyntax", ".i2syntax"}
+TIFF_SUFFIXES = {".tif", ".tiff"}
+IMAGE_SUFFIXES = TIFF_SUFFIXES | {".png", ".jpg", ".jpeg", ".bmp"}
+FEATURE_SUFFIXES = (".h5", ".hdf5", ".pt", ".npy")  # best first: only HDF5 holds coordinates
+LARGEST_CELL_PX = 1024
+
+_CLUTTER = {"thumbs.db", "desktop.ini", "__macosx", "@eadir"}
+_ANY_SUFFIX = "|".join(re.escape(s) for s in [*SLIDE_SUFFIXES, *IMAGE_SUFFIXES, *FEATURE_SUFFIXES])
+_EXTENSION = re.compile(rf"(\.ome)?({_ANY_SUFFIX})$", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class Source:
+    """One bag's origin: what to open, and every file whose content it depends on."""
+
+    id: str
+    path: Path
+    files: tuple[Path, ...]
+
+
+@dataclass(frozen=True)
+class Found:
+    kind: Kind
+    sources: list[Source]
+    passed_over: list[Fate]
+
+
+def without_extension(name: str) -> str:
+    """Only known extensions go, since ids have dots inside."""
+    return _EXTENSION.sub("", name)
+
+
+def natural_order(text: str) -> list[int | str]:
+    """A sort key that puts 2 before 10."""
+    return [int(part) if i % 2 else part.casefold() for i, part in enumerate(re.split(r"(\d+)", text))]
+
+
+def find_sources(
+    root: Path, kind: Kind | None = None, *, names: Collection[str] = (), outside: Path | None = None
+) -> Found:
+    """List the bags under `root`, leaving out the folder `outside`.
+
+    `names`, the values of a table, tell which level of nested cell folders is the patient.
+    """
+    root = Path(os.path.abspath(root))  # noqa: PTH100  (resolving would rename linked slides)
+    if not root.exists():
+        raise SlidemixError(f"{root} does not exist. Give a slide, a feature file or a folder of them.")
+    files = list(_walk(root, outside.resolve() if outside else None)) if root.is_dir() else [root]
+    kind = kind or _kind_of(files)
+    if kind == "cells":
+        sources = _cell_folders(root, files, names)
+    else:
+        sources = _slides(files) if kind == "slides" else _feature_files(files)
+    if not sources:
+        raise SlidemixError(
+            f"Found no {kind} in {root}. INPUT is a folder of slides, of per-patient folders of "
+            "cell images, or of feature files (.h5, .pt, .npy)."
+        )
+    _refuse_shared_ids(sources)
+    claimed = {file for source in sources for file in source.files}
+    passed_over = [
+        Fate(file.name, "skipped", f"not read as one of the {kind}", str(file))
+        for file in files
+        if file not in claimed and file.name != "inputs.csv"
+    ]
+    return Found(kind, sorted(sources, key=lambda source: natural_order(source.id)), passed_over)
+
+
+def _walk(folder: Path, outside: Path | None, above: tuple[Path, ...] = ()) -> Iterator[Path]:
+    real = folder.resolve()
+    if real in above or (above and real == outside):  # `above` stops a link that loops
+        return
+    for path in sorted(folder.iterdir(), key=lambda path: (natural_order(path.name), path.name)):
+        if path.name.startswith(".") or path.name.lower() in _CLUTTER:
+            continue
+        if path.is_dir():
+            yield from _walk(path, outside, (*above, real))
+        else:
+            yield path
+
+
+def _having(suffixes: Collection[str], files: list[Path]) -> list[Path]:
+    return [file for file in files if file.suffix.lower() in suffixes]
+
+
+def _kind_of(files: list[Path]) -> Kind:
+    if _having(SLIDE_SUFFIXES, files) or _mostly_slides(_having(TIFF_SUFFIXES, files)):
+        return "slides"
+    if _having(FEATURE_SUFFIXES, files):  # before pictures: other tools leave thumbnails beside features
+        return "features"
+    images = _having(IMAGE_SUFFIXES, files)
+    return "cells" if images and not _mostly_slides(images) else "slides"
+
+
+def _mostly_slides(images: list[Path]) -> bool:
+    sample = images[:: max(1, len(images) // 20)]
+    return 2 * sum(map(_is_slide, sample)) > len(sample)
+
+
+def _is_slide(image: Path) -> bool:
+    if OpenSlide.detect_format(image):
+        return True
+    try:
+        with Image.open(image) as opened:
+            return max(opened.size) > LARGEST_CELL_PX
+    except Image.DecompressionBombError:
+        return True
+    except OSError:
+        return image.suffix.lower() in TIFF_SUFFIXES
+
+
+def _slides(files: list[Path]) -> list[Source]:
+    sources = []
+    for index in _having({".mrxs"}, files):
+        parts = sorted(index.with_suffix("").glob("[!.]*"))
+        sources.append(Source(index.stem, index, (index, *parts)))
+    sources += _dicom_series(_having({".dcm"}, files))
+    scans = _having((SLIDE_SUFFIXES - {".mrxs", ".dcm"}) | TIFF_SUFFIXES, files)
+    # Beside scanners' files, pictures are thumbnails, labels or a scan's own parts.
+    singles = scans if scans or sources else _having(IMAGE_SUFFIXES, files)
+    return sources + [Source(without_extension(file.name), file, (file,)) for file in singles]
+
+
+def _dicom_series(files: list[Path]) -> list[Source]:
+    """A series is one slide, named after its folder if it has several files and the folder to itself."""
+    series = defaultdict(list)
+    for file in files:
+        try:
+            with OpenSlide(file) as slide:
+                series[file.parent, slide.properties["dicom.SeriesInstanceUID"]].append(file)
+        except OpenSlideError:
+            series[file.parent, file.name].append(file)  # embedding reports it
+    folders = [folder for folder, _ in series]
+    return [
+        Source(folder.name if len(parts) > 1 and folders.count(folder) == 1 else parts[0].stem, parts[0], tuple(parts))
+        for (folder, _), parts in series.items()
+    ]
+
+
+def _feature_files(files: list[Path]) -> list[Source]:
+    by_id = defaultdict(list)
+    for file in _having(FEATURE_SUFFIXES, files):
+        if file.parent.name != "patches":  # CLAM and TRIDENT keep bare coordinates there
+            by_id[without_extension(file.name)].append(file)
+    sources = []
+    for name, claims in by_id.items():
+        if sorted(file.parent.name for file in claims) == ["h5_files", "pt_files"]:  # CLAM writes both
+            claims = _having({".h5"}, claims)
+        sources += [Source(name, file, (file,)) for file in claims]
+    return sources
+
+
+def _cell_folders(root: Path, files: list[Path], names: Collection[str]) -> list[Source]:
+    images = _having(IMAGE_SUFFIXES, files)
+    if root.is_file():
+        return [Source(without_extension(root.name), root.parent, (root,))] if images else []
+    nesting = [image.relative_to(root).parts[:-1] for image in images]
+    deepest = max(map(len, nesting), default=0)
+    named = [
+        len({(root.name, *parts)[depth] for parts in nesting if len(parts) >= depth}.intersection(names))
+        for depth in range(deepest + 1)
+    ]
+    # The deepest level that the table names best: class/patient/cell.png has both in the table.
+    best = max(range(deepest + 1), key=lambda depth: (named[depth], depth))
+    depth = best if named[best] else min(deepest, 1)
+    bags = defaultdict(list)
+    for image, parts in zip(images, nesting, strict=True):
+        if len(parts) >= depth:
+            bags[root.joinpath(*parts[:depth])].append(image)
+    return [Source(folder.name, folder, tuple(cells)) for folder, cells in bags.items()]
+
+
+def _refuse_shared_ids(sources: list[Source]) -> None:
+    claims = defaultdict(list)
+    for source in sources:
+        claims[source.id].append(source.path)
+    for name, paths in claims.items():
+        if len(paths) > 1:
+            raise SlidemixError(
+                f"{len(paths)} inputs claim the id {name!r}: {some(paths)}. "
+                "Rename or remove one, or point INPUT at the subfolder you mean."
+            )
