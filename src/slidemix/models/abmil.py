@@ -1,0 +1,63 @@
+"""Gated attention pooling (Ilse et al. 2018): a = softmax(w · (tanh Vh ⊙ σ(Uh))), z = Σ aᵢhᵢ."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+
+from slidemix.models.aggregator import Pooled, Query, QueryAggregator, Shape, dense, scoring_vector
+from slidemix.models.bags import Bags
+
+DROPOUT = 0.25
+CHUNK_ROWS = 2048
+
+
+@dataclass(frozen=True)
+class Attended:
+    hidden: tuple[Tensor, ...]  # per bag, N × width
+    logits: tuple[Tensor, ...]  # per bag, N
+
+
+class Abmil(QueryAggregator):
+    def __init__(self, in_features: int, outputs: int, shape: Shape, instance_dropout: float = 0.0) -> None:
+        super().__init__()
+        self.width = shape.embedding_width or shape.width
+        self.project = dense(in_features, shape.width).append(nn.Dropout(instance_dropout))
+        self.keys = nn.Linear(shape.width, 2 * shape.attention_width)  # V and U as one product
+        self.dropout = nn.Dropout(DROPOUT)
+        self.cls = scoring_vector(shape.attention_width)  # w
+        self.embed = dense(shape.width, self.width) if shape.embedding_width else nn.Identity()
+
+    def _values_and_keys(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        h = self.project(x)
+        content, gate = self.keys(h).chunk(2, dim=1)
+        return h, self.dropout(content.tanh()) * self.dropout(gate.sigmoid())
+
+    def _attend(self, bags: Bags, h: Tensor, logits: Tensor, scores: bool) -> Pooled:
+        weights = bags.softmax(logits)  # B × ΣN
+        kept = Attended(bags.split(h), bags.split(logits))
+        return Pooled(self.embed(weights @ h), weights.sum(0) if scores else None, kept=kept)
+
+    def encode(self, bags: Bags) -> Bags:
+        return bags.map(lambda x: torch.cat(self._values_and_keys(x), dim=1))
+
+    def pool(self, encoded: Bags, query: Query, scores: bool) -> Pooled:
+        h, keys = encoded.x.tensor_split([-len(self.cls)], dim=1)
+        return self._attend(encoded, h, query.gate(keys @ query.vector), scores)
+
+    def forward(self, bags: Bags, scores: bool = False) -> Pooled:
+        if max(bags.lengths) > CHUNK_ROWS and not (self.training or torch.is_grad_enabled()):
+            embeddings, attention = zip(*map(self._stream, bags.split()), strict=True)
+            return Pooled(self.embed(torch.stack(embeddings)), torch.cat(attention) if scores else None)
+        h, keys = self._values_and_keys(bags.x)
+        return self._attend(bags, h, keys @ self.cls, scores)
+
+    def _stream(self, bag: Tensor) -> tuple[Tensor, Tensor]:
+        """Pool each chunk alone, then the chunks by their share of the softmax's sum."""
+        pooled, logits = [], []
+        for chunk in bag.split(CHUNK_ROWS):
+            h, keys = self._values_and_keys(chunk)
+            logits.append((keys @ self.cls).float())
+            pooled.append(logits[-1].softmax(0) @ h)
+        shares = torch.stack([part.logsumexp(0) for part in logits]).softmax(0)
+        return shares @ torch.stack(pooled), torch.cat(logits).softmax(0)

@@ -1,0 +1,66 @@
+"""Bags of any lengths, packed into one matrix."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import torch
+from torch import Tensor
+
+
+@dataclass(frozen=True)
+class Bags:
+    """B bags as one ΣN × D matrix, `x`, built when first read: a remembered bag never needs it."""
+
+    build: Callable[[], Tensor]
+    lengths: tuple[int, ...]
+    names: tuple[str, ...] | None = None  # by content, so that frozen parts can remember whole bags
+    plan: Any = None  # this micro-batch's entry from `Aggregator.plan_step`
+
+    @classmethod
+    def pack(cls, bags: Sequence[Tensor], names: tuple[str, ...] | None = None) -> "Bags":
+        if not bags or any(bag.ndim != 2 or not len(bag) for bag in bags):
+            raise ValueError("Expected a list of N × D tensors, each with at least one row.")
+        return cls(lambda: _joined(bags), tuple(len(bag) for bag in bags), names)
+
+    def __len__(self) -> int:
+        return len(self.lengths)
+
+    @cached_property
+    def x(self) -> Tensor:
+        return self.build()
+
+    def split(self, rows: Tensor | None = None) -> tuple[Tensor, ...]:
+        """Each bag's part of `rows`, by default of `x`."""
+        return (self.x if rows is None else rows).split(self.lengths)
+
+    def map(self, per_instance: Callable[[Tensor], Tensor]) -> "Bags":
+        return replace(self, build=lambda: per_instance(self.x))
+
+    def select(self, chosen: Sequence[int]) -> "Bags":
+        if list(chosen) == list(range(len(self))):
+            return replace(self, build=lambda: self.x, plan=None)
+
+        def build() -> Tensor:
+            parts = self.split()
+            return _joined([parts[i] for i in chosen])
+
+        names = self.names and tuple(self.names[i] for i in chosen)
+        return Bags(build, tuple(self.lengths[i] for i in chosen), names)
+
+    def owners(self, device: torch.device) -> Tensor:
+        """The bag of each row: ΣN."""
+        return torch.repeat_interleave(torch.tensor(self.lengths)).to(device, non_blocking=True)
+
+    def softmax(self, logits: Tensor) -> Tensor:
+        """ΣN logits to B × ΣN weights. Each row sums to 1 over its own bag, so `weights @ h` pools."""
+        own = self.owners(logits.device) == torch.arange(len(self), device=logits.device)[:, None]
+        return logits.float().expand_as(own).masked_fill(~own, -torch.inf).softmax(dim=1)
+
+    def mean(self, rows: Tensor) -> Tensor:
+        return self.softmax(rows.new_zeros(len(rows))).to(rows.dtype) @ rows
+
+
+def _joined(parts: Sequence[Tensor]) -> Tensor:
+    return parts[0] if len(parts) == 1 else torch.cat(list(parts))

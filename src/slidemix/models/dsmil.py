@@ -1,0 +1,46 @@
+"""DSMIL (Li et al. 2021): each class attends to the instances that resemble its critical instance."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import cross_entropy
+
+from slidemix.models.aggregator import Pooled, Query, QueryAggregator, Shape, dense
+from slidemix.models.bags import Bags
+
+QUERY_WIDTH = 128
+
+
+class Dsmil(QueryAggregator):
+    task_share = 0.5
+
+    def __init__(self, in_features: int, outputs: int, shape: Shape) -> None:
+        super().__init__()
+        self.width = outputs * shape.width
+        self.parts = [outputs, QUERY_WIDTH, shape.width]
+        self.instance_head = nn.Linear(in_features, outputs)
+        self.query = dense(in_features, QUERY_WIDTH).extend([nn.Linear(QUERY_WIDTH, QUERY_WIDTH), nn.Tanh()])
+        self.value = dense(in_features, shape.width)
+        self.register_buffer("cls", torch.zeros(QUERY_WIDTH))  # an offset on the critical query
+
+    def encode(self, bags: Bags) -> Bags:
+        return bags.map(lambda x: torch.cat([self.instance_head(x), self.query(x), self.value(x)], dim=1))
+
+    def pool(self, encoded: Bags, query: Query, scores: bool) -> Pooled:
+        embeddings, attention, critical_logits = [], [], []
+        for bag in encoded.split():
+            logits, q, v = bag.split(self.parts, dim=1)
+            highest, critical = logits.max(dim=0)  # C
+            similarity = (q[critical] + query.vector) @ q.T / QUERY_WIDTH**0.5  # C × N
+            weights = query.gate(similarity).float().softmax(dim=1)
+            embeddings.append((weights @ v).flatten())
+            attention.append(weights.mean(0))
+            critical_logits.append(highest)
+        return Pooled(torch.stack(embeddings), torch.cat(attention) if scores else None, kept=torch.stack(critical_logits))
+
+    def losses(self, pooled: Pooled, classes: Tensor | None) -> dict[str, Tensor]:
+        if classes is None:
+            return {}
+        return {"max_instance": (1 - self.task_share) * cross_entropy(pooled.kept, classes, reduction="none")}
+
+    def auxiliary_modules(self) -> list[nn.Module]:
+        return [self.instance_head]

@@ -1,0 +1,84 @@
+"""Aggregators made of aggregators: what they share, and the two that need no router."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from slidemix.models.aggregator import Aggregator, Pooled
+from slidemix.models.bags import Bags
+
+
+@dataclass(frozen=True)
+class Consulted:
+    """One expert's work on the bags that were sent to it."""
+
+    index: int
+    rows: Tensor
+    pooled: Pooled
+
+
+class Ensemble(Aggregator):
+    """Every expert sees every bag, and their embeddings are averaged."""
+
+    def __init__(self, experts: Sequence[Aggregator]) -> None:
+        super().__init__()
+        self.experts: Any = nn.ModuleList(experts)
+        self.expert_width = self.width = max(expert.width for expert in experts)
+        self.to_width = nn.ModuleList(
+            nn.Identity() if expert.width == self.width else nn.Linear(expert.width, self.width) for expert in experts
+        )
+        self.order_free = all(expert.order_free for expert in experts)
+        self.task_share = sum(expert.task_share for expert in experts) / len(experts)
+
+    def forward(self, bags: Bags, scores: bool = False) -> Pooled:
+        weights = self._equal_weights(bags)
+        return self.consult(bags, weights, [list(range(len(bags)))] * len(self.experts), scores)
+
+    def _equal_weights(self, bags: Bags) -> Tensor:
+        device = next(self.parameters()).device
+        return torch.full((len(bags), len(self.experts)), 1 / len(self.experts), device=device)
+
+    def consult(self, bags: Bags, weights: Tensor, sent: list[list[int]], scores: bool) -> Pooled:
+        """Run each expert once, on all the bags `sent` to it."""
+        embeddings = weights.new_zeros(len(bags), len(self.experts), self.expert_width)
+        maps = weights.new_full((len(self.experts), sum(bags.lengths)), torch.nan) if scores else None
+        consulted = []
+        for index, chosen in enumerate(sent):
+            if chosen:
+                rows = torch.tensor(chosen).to(weights.device, non_blocking=True)
+                pooled = self.experts[index](bags.select(chosen), scores)
+                embeddings[rows, index] = self.to_width[index](pooled.embedding).to(embeddings.dtype)
+                consulted.append(Consulted(index, rows, pooled))
+                if maps is not None:
+                    maps[index, torch.isin(bags.owners(rows.device), rows)] = pooled.attention.detach()
+        attention = None if maps is None else (maps.T * weights.detach()[bags.owners(maps.device)]).nansum(1)
+        return Pooled(self.join(embeddings, weights), attention, weights, maps, {"consulted": consulted})
+
+    def join(self, embeddings: Tensor, weights: Tensor) -> Tensor:
+        return (weights[:, :, None] * embeddings).sum(1)
+
+    def losses(self, pooled: Pooled, classes: Tensor | None) -> dict[str, Tensor]:
+        """The experts' own losses under the gate's weights, which they do not steer."""
+        assert pooled.expert_weights is not None
+        weights = pooled.expert_weights.detach()
+        losses: dict[str, Tensor] = defaultdict(lambda: weights.new_zeros(len(weights)))
+        for part in pooled.kept["consulted"]:
+            own = self.experts[part.index].losses(part.pooled, None if classes is None else classes[part.rows])
+            for name, loss in own.items():
+                losses[name] = losses[name].index_add(0, part.rows, weights[part.rows, part.index] * loss)
+        return dict(losses)
+
+
+class Concatenation(Ensemble):
+    """Every expert sees every bag, and the head sees every embedding."""
+
+    def __init__(self, experts: Sequence[Aggregator]) -> None:
+        super().__init__(experts)
+        self.width *= len(experts)
+
+    def join(self, embeddings: Tensor, weights: Tensor) -> Tensor:
+        return embeddings.flatten(1)

@@ -1,0 +1,58 @@
+"""Mixture of Aggregators (Ozlugedik et al. 2026): a router sends each bag to its top k experts."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from slidemix.models.aggregator import Aggregator, Pooled
+from slidemix.models.bags import Bags
+from slidemix.models.ensemble import Ensemble
+from slidemix.models.routing import WARMUP_EPOCHS, Gate, Router, RoutingSettings
+
+
+@dataclass(frozen=True)
+class StepPlan:
+    noise: Tensor  # of this micro-batch, B × A
+    usage: Tensor  # f of the whole step, A
+
+
+class Mixture(Ensemble):
+    warmup_epochs = WARMUP_EPOCHS
+
+    def __init__(self, experts: Sequence[Aggregator], router: Router, settings: RoutingSettings) -> None:
+        super().__init__(experts)
+        self.router, self.settings = router, settings
+        self.scheduled = True  # a trained mixture that is being tuned routes as it does in inference
+        self.epoch = WARMUP_EPOCHS
+
+    def begin_epoch(self, epoch: int) -> None:
+        self.epoch = epoch
+
+    @property
+    def gate(self) -> Gate:
+        if self.training and self.scheduled:
+            return Gate.in_training(self.epoch, len(self.experts), self.settings)
+        return Gate(self.settings.top_k)
+
+    @torch.no_grad()
+    def plan_step(self, micro_batches: Iterable[Bags]) -> list[StepPlan]:
+        """With the step's usage known beforehand, the balance loss is a sum over bags."""
+        parts = [self.router(bags) for bags in micro_batches]
+        logits = torch.cat(parts)
+        noise = self.gate.noise(logits)
+        _, chosen, _ = self.gate(logits + noise)
+        return [StepPlan(part, chosen.mean(0)) for part in noise.split([len(part) for part in parts])]
+
+    def forward(self, bags: Bags, scores: bool = False) -> Pooled:
+        logits = self.router(bags)
+        p, chosen, weights = self.gate(logits + (bags.plan.noise if bags.plan else self.gate.noise(logits)))
+        sent = [[bag for bag, is_sent in enumerate(column) if is_sent] for column in chosen.T.tolist()]
+        pooled = self.consult(bags, weights, sent, scores)
+        usage = bags.plan.usage if bags.plan else chosen.mean(0)
+        pooled.kept["balance"] = len(self.experts) * (p * usage).sum(1)  # its mean is A · Σ fᵢPᵢ
+        return pooled
+
+    def losses(self, pooled: Pooled, classes: Tensor | None) -> dict[str, Tensor]:
+        return super().losses(pooled, classes) | {"balance": self.settings.balance * pooled.kept["balance"]}

@@ -1,0 +1,73 @@
+"""The router of a Mixture of Aggregators, and the gate that turns its logits into expert weights."""
+
+from dataclasses import dataclass
+from math import floor
+from typing import Literal
+
+import torch
+from pydantic import BaseModel, NonNegativeFloat, PositiveInt
+from torch import Tensor, nn
+
+from slidemix.models.aggregator import dense
+from slidemix.models.bags import Bags
+from slidemix.models.memory import Memory
+
+EQUAL_EPOCHS, RAMP_EPOCHS = 3, 3
+WARMUP_EPOCHS = EQUAL_EPOCHS + RAMP_EPOCHS
+
+
+class RoutingSettings(BaseModel):
+    top_k: PositiveInt = 2
+    router: Literal["linear", "mlp"] = "linear"
+    balance: NonNegativeFloat = 0.01  # λ
+    gumbel: bool = True
+
+
+class Router(nn.Module):
+    def __init__(self, in_features: int, width: int, experts: int, kind: str) -> None:
+        super().__init__()
+        self.project = dense(in_features, width)
+        self.hidden = dense(width, 256) if kind == "mlp" else nn.Identity()
+        self.decide = nn.Linear(256 if kind == "mlp" else width, experts)
+        self.memory: Memory | None = None  # set once all before `decide` is frozen
+
+    def _summary(self, bags: Bags) -> Tensor:
+        return self.hidden(bags.mean(self.project(bags.x)))
+
+    def forward(self, bags: Bags) -> Tensor:
+        if self.memory:
+            summary = torch.stack(self.memory.recall(bags, lambda new: self._summary(new).unbind()))
+        else:
+            summary = self._summary(bags)
+        with torch.autocast(summary.device.type, enabled=False):  # rounding must not swap experts
+            return self.decide(summary.to(self.decide.weight.dtype))
+
+
+@dataclass(frozen=True)
+class Gate:
+    """p = (1 − trust)/A + trust · softmax((logits + noise) / τ), of which the top `active` are kept."""
+
+    active: int
+    trust: float = 1.0
+    temperature: float = 1.0
+    noisy: bool = False
+
+    @classmethod
+    def in_training(cls, epoch: int, experts: int, settings: RoutingSettings) -> "Gate":
+        if epoch >= WARMUP_EPOCHS:
+            return cls(settings.top_k, 1.0, max(0.5, 0.95 ** (epoch - WARMUP_EPOCHS)), settings.gumbel)
+        a = max(0, epoch - EQUAL_EPOCHS) / RAMP_EPOCHS
+        return cls(floor(experts - (experts - settings.top_k) * a + 1e-9), a, 10 * 0.1**a)
+
+    def noise(self, logits: Tensor) -> Tensor:
+        if not self.noisy:
+            return torch.zeros_like(logits)
+        return -torch.empty(logits.shape).exponential_().clamp(min=1e-20).log().to(logits.device)
+
+    def __call__(self, noisy_logits: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """B × A each: the probabilities, which experts are chosen, and their weights."""
+        p = (1 - self.trust) / noisy_logits.shape[1] + self.trust * (noisy_logits / self.temperature).softmax(1)
+        chosen = torch.zeros_like(p).scatter(1, noisy_logits.topk(self.active).indices, 1)
+        if self.active == 1:  # p / p has no gradient, so pass p's straight through
+            return p, chosen, chosen * (1 + p - p.detach())
+        return p, chosen, chosen * p / (chosen * p).sum(1, keepdim=True)
