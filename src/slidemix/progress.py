@@ -1,13 +1,16 @@
 """Messages and progress bars, on standard error. Set `console.quiet = True` for silence."""
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from datetime import timedelta
+from typing import TypeVar
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, ProgressColumn, Task, TextColumn
 from rich.text import Text
+
+T = TypeVar("T")
 
 LOG_EVERY_SECONDS = 30
 
@@ -66,3 +69,11 @@ def progress(description: str, total: int, unit: str) -> Iterator[Callable[[int]
         _bars.remove_task(task_id)
         if console.is_terminal and not _bars.tasks:
             _bars.stop()
+
+
+def counted(items: Collection[T], description: str, unit: str) -> Iterator[T]:
+    """The items, under a bar."""
+    with progress(description, len(items), unit) as advance:
+        for item in items:
+            yield item
+            advance(1)

@@ -13,6 +13,7 @@ from PIL import Image
 
 from slidemix.errors import SlidemixError, some
 from slidemix.fates import Fate
+from slidemix.text import natural_order, refuse_formula, tidy
 
 Kind = Literal["slides", "cells", "features"]
 
@@ -49,11 +50,6 @@ def without_extension(name: str) -> str:
     return _EXTENSION.sub("", name)
 
 
-def natural_order(text: str) -> list[int | str]:
-    """A sort key that puts 2 before 10."""
-    return [int(part) if i % 2 else part.casefold() for i, part in enumerate(re.split(r"(\d+)", text))]
-
-
 def find_sources(
     root: Path, kind: Kind | None = None, *, names: Collection[str] = (), outside: Path | None = None
 ) -> Found:
@@ -75,10 +71,10 @@ def find_sources(
             f"Found no {kind} in {root}. INPUT is a folder of slides, of per-patient folders of "
             "cell images, or of feature files (.h5, .pt, .npy)."
         )
-    _refuse_shared_ids(sources)
+    _check_ids(sources)
     claimed = {file for source in sources for file in source.files}
     passed_over = [
-        Fate(file.name, "skipped", f"not read as one of the {kind}", str(file))
+        Fate(f"./{file.name}", "skipped", f"not read as one of the {kind}", str(file))
         for file in files
         if file not in claimed and file.name != "inputs.csv"
     ]
@@ -189,10 +185,11 @@ def _cell_folders(root: Path, files: list[Path], names: Collection[str]) -> list
     return [Source(folder.name, folder, tuple(cells)) for folder, cells in bags.items()]
 
 
-def _refuse_shared_ids(sources: list[Source]) -> None:
+def _check_ids(sources: list[Source]) -> None:
     claims = defaultdict(list)
     for source in sources:
-        claims[source.id].append(source.path)
+        refuse_formula(source.id, str(source.path))
+        claims[tidy(source.id)].append(source.path)
     for name, paths in claims.items():
         if len(paths) > 1:
             raise SlidemixError(

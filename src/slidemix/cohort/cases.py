@@ -1,0 +1,79 @@
+"""Joining a patient's files into the cases that are predicted, and patients into groups that no fold splits."""
+
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Sequence
+from typing import TypeVar
+
+from pydantic import BaseModel
+from scipy.cluster.hierarchy import DisjointSet
+
+from slidemix.cohort.columns import ColumnSettings
+from slidemix.cohort.matching import Entry
+from slidemix.errors import SlidemixError, some
+from slidemix.text import natural_order, spelling_key
+
+T = TypeVar("T", bound=Hashable)
+
+
+class Case(BaseModel):
+    """One bag and one prediction: a patient, or with `--unit slide` a slide."""
+
+    id: str
+    patient: str
+    group: str  # the patient, or the first of several who share a slide
+    site: str
+    files: list[str]  # source ids
+    cells: dict[str, str]
+
+
+def first_of_linked(items: Sequence[T], links: Iterable[tuple[T, T]]) -> dict[T, T]:
+    """For each item, the first of those that it is linked to, directly or not."""
+    sets = DisjointSet(items)
+    for a, b in links:
+        sets.merge(a, b)
+    firsts: dict[T, T] = {}
+    return {item: firsts.setdefault(sets[item], item) for item in items}
+
+
+def make_cases(entries: list[Entry], settings: ColumnSettings, links: Iterable[tuple[str, str]] = ()) -> list[Case]:
+    """`links` are pairs of patients who share content."""
+    patients = sorted({entry.patient for entry in entries}, key=lambda name: (natural_order(name), name))
+    _refuse_two_spellings(entries)
+    groups = first_of_linked(patients, links)
+    members = defaultdict(list)
+    for entry in entries:
+        members[entry.patient if settings.unit == "patient" else entry.source.id].append(entry)
+    return [
+        Case(
+            id=name,
+            patient=own[0].patient,
+            group=groups[own[0].patient],
+            site="+".join(sorted({entry.site for entry in own if entry.site})),
+            files=[entry.source.id for entry in own],
+            cells={column: _agreed(own, column, settings) for column in own[0].cells},
+        )
+        for name, own in sorted(members.items(), key=lambda item: (natural_order(item[0]), item[0]))
+    ]
+
+
+def _refuse_two_spellings(entries: list[Entry]) -> None:
+    first: dict[str, Entry] = {}
+    for entry in entries:
+        other = first.setdefault(entry.patient.casefold(), entry)
+        if other.patient != entry.patient:
+            raise SlidemixError(
+                f"Rows {other.row} and {entry.row} name the patients {other.patient!r} and {entry.patient!r}, which "
+                "differ only in letter case. Spell one patient one way, or give two patients distinct ids."
+            )
+
+
+def _agreed(entries: list[Entry], column: str, settings: ColumnSettings) -> str:
+    values = {spelling_key(entry.cells[column]): entry.cells[column] for entry in entries if entry.cells[column]}
+    if len(values) > 1 and column not in settings.covariates:
+        about_folds = column in (settings.fold_column, settings.split_column)
+        raise SlidemixError(
+            f"Patient {entries[0].patient!r} has different values in column {column!r}: {some(values.values())} "
+            f"(rows {some(entry.row for entry in entries)}). "
+            + ("Put all of a patient's slides on one side." if about_folds else "Correct the table, or use --unit slide.")
+        )
+    return next(iter(values.values()), "")

@@ -1,0 +1,165 @@
+"""Who is tested, who is trained on, and who decides when training stops. A patient is never on two sides."""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from pathlib import Path, PureWindowsPath
+
+import numpy as np
+from pydantic import BaseModel, Field, NonNegativeInt, PositiveInt
+from sklearn.model_selection import StratifiedGroupKFold
+
+from slidemix.cohort.cases import Case, first_of_linked
+from slidemix.cohort.columns import ColumnSettings
+from slidemix.cohort.split_files import SIDES, Split, read_splits
+from slidemix.errors import SlidemixError, some
+from slidemix.sources import without_extension
+from slidemix.text import natural_order, spelling_key
+
+INNER_FOLDS = 5
+
+
+class FoldSettings(ColumnSettings):
+    folds: int = Field(5, ge=2)
+    splits: Path | None = None
+    hold_out_sites: bool = False
+    repeats: PositiveInt = 1
+    seeds: PositiveInt = 1
+    seed: NonNegativeInt = 0
+
+
+class Member(BaseModel):
+    """One model of a fold. It trains on the fold's pool without its validation cases."""
+
+    name: str
+    reported_as: str  # the fold's name; with a fixed test set, the inner fold's
+    seed: int
+    validation: list[int]
+
+
+class Fold(BaseModel):
+    """The models that share a test set. Cases are given by their position in the cohort."""
+
+    repeat: int
+    name: str
+    pool: list[int]
+    test: list[int]
+    members: list[Member]
+
+    def train(self, member: Member) -> list[int]:
+        return sorted(set(self.pool) - set(member.validation))
+
+
+def deal(cases: Sequence[Case], strata: np.ndarray, rows: Sequence[int], hands: int, seed: Sequence[int]) -> list[list[int]]:
+    """Deal groups out like cards, sorted by class and then site, so that each hand gets its share of both."""
+    frequency = Counter(strata[list(rows)])
+    groups = defaultdict(list)
+    for row in rows:
+        groups[cases[row].group].append(row)
+    members = list(groups.values())
+    shuffled = [members[i] for i in np.random.default_rng(seed).permutation(len(members))]
+    # A patient whose slides differ counts as the rarest of their classes.
+    shuffled.sort(key=lambda own: (min((frequency[strata[row]], strata[row]) for row in own), cases[own[0]].site))
+    hands = min(hands, len(shuffled))
+    return [sorted(row for own in shuffled[hand::hands] for row in own) for hand in range(hands)]
+
+
+def make_folds(cases: list[Case], strata: np.ndarray, settings: FoldSettings) -> list[Fold]:
+    given = [settings.splits, settings.fold_column or settings.split_column, settings.hold_out_sites]
+    if sum(map(bool, given)) > 1:
+        raise SlidemixError("Use only one of --splits, --hold-out-sites and the fold or split columns.")
+    folds = []
+    for repeat in range(settings.repeats):
+        for position, (name, (pool, test, validations)) in enumerate(_sides(cases, strata, settings, repeat).items()):
+            _check_sides(name, cases, [sorted(set(pool).difference(*validations.values())), *validations.values(), test])
+            if not test or len({cases[row].group for row in pool}) < 2:
+                raise SlidemixError(f"Fold {name} leaves nobody to test, or too few to train on. Check the split.")
+            seed = [settings.seed, repeat, position]
+            if validations:
+                planned = [(part, held) for part, held in validations.items() for _ in range(settings.seeds)]
+            else:
+                inner = deal(cases, strata, pool, INNER_FOLDS, [*seed, 1])
+                planned = [(name, inner[i % len(inner)]) for i in range(settings.seeds)]
+            seeds = np.random.SeedSequence([*seed, 2]).generate_state(len(planned)).tolist()
+            members = [
+                Member(name=f"r{repeat}-f{position}-m{i}", reported_as=part, seed=seeds[i], validation=held)
+                for i, (part, held) in enumerate(planned)
+            ]
+            folds.append(Fold(repeat=repeat, name=name, pool=pool, test=test, members=members))
+    return folds
+
+
+Sides = tuple[list[int], list[int], dict[str, list[int]]]  # pool, test, and any given validation sets
+
+
+def _sides(cases: list[Case], strata: np.ndarray, settings: FoldSettings, repeat: int) -> dict[str, Sides]:
+    if settings.splits:
+        return {name: _from_split(name, split, cases) for name, split in read_splits(settings.splits).items()}
+    everyone = list(range(len(cases)))
+    pool = [row for row in everyone if _side(cases[row], settings.split_column) != "test"]
+    if settings.fold_column:
+        parts = _from_column(cases, pool, settings.fold_column)
+    elif settings.hold_out_sites:
+        parts = _by_site(cases, strata, settings.folds, settings.seed + repeat)
+    else:
+        parts = {str(i): hand for i, hand in enumerate(deal(cases, strata, pool, settings.folds, [settings.seed, repeat]))}
+    if settings.split_column:
+        return {"test": (pool, sorted(set(everyone) - set(pool)), parts)}
+    return {name: (sorted(set(everyone) - set(test)), test, {}) for name, test in parts.items()}
+
+
+def _side(case: Case, column: str | None) -> str:
+    if column and spelling_key(case.cells[column]) not in SIDES:
+        raise SlidemixError(f"{case.id!r} has {case.cells[column]!r} in column {column!r}. Write train, val or test.")
+    return SIDES[spelling_key(case.cells[column])] if column else "train"
+
+
+def _from_column(cases: list[Case], rows: list[int], column: str) -> dict[str, list[int]]:
+    parts = defaultdict(list)
+    for row in rows:
+        if not cases[row].cells[column]:
+            raise SlidemixError(f"{cases[row].id!r} has no fold in column {column!r}. Give it one.")
+        parts[cases[row].cells[column]].append(row)
+    if len(parts) < 2 or (len(parts) <= 3 and set(map(spelling_key, parts)) <= set(SIDES)):
+        raise SlidemixError(
+            f"Column {column!r} holds {some(parts)}, not two or more folds. For train and test, use --split-column."
+        )
+    return {name: parts[name] for name in sorted(parts, key=natural_order)}
+
+
+def _by_site(cases: list[Case], strata: np.ndarray, folds: int, seed: int) -> dict[str, list[int]]:
+    if nowhere := [case.id for case in cases if not case.site]:
+        raise SlidemixError(f"--hold-out-sites needs a site for {some(nowhere, 3)}. Name its column with --site.")
+    links = [(f"group {case.group}", f"site {site}") for case in cases for site in case.site.split("+")]
+    linked = first_of_linked([name for link in links for name in link], links)
+    sites = [linked[f"group {case.group}"] for case in cases]
+    if len(set(sites)) < 2:
+        raise SlidemixError("--hold-out-sites needs at least two sites that share no patient.")
+    splitter = StratifiedGroupKFold(min(folds, len(set(sites))), shuffle=True, random_state=seed)
+    tests = [test.tolist() for _, test in splitter.split(strata, strata, sites) if len(test)]
+    return {str(i): test for i, test in enumerate(tests)}
+
+
+def _from_split(name: str, split: Split, cases: list[Case]) -> Sides:
+    by_patient, by_file = defaultdict(list), {}
+    for row, case in enumerate(cases):
+        by_patient[case.patient].append(row)
+        by_file |= dict.fromkeys(case.files, [row])  # noqa: RUF024  (never changed)
+
+    def rows(side: str) -> list[int]:
+        ids = [(str(id), without_extension(PureWindowsPath(str(id)).name)) for id in split.get(side, [])]
+        return sorted({row for id, bare in ids for row in by_file.get(id) or by_file.get(bare) or by_patient[id]})
+
+    train, validation, test = rows("train"), rows("val"), rows("test")
+    _check_sides(name, cases, [train, validation, test])
+    return sorted(train + validation), test, {name: validation} if validation else {}
+
+
+def _check_sides(name: str, cases: list[Case], sides: list[list[int]]) -> None:
+    counts = Counter(group for side in sides for group in {cases[row].group for row in side})
+    if both := sorted({case.patient for case in cases if counts[case.group] > 1}):
+        shared = any(case.group != case.patient for case in cases if counts[case.group] > 1)
+        raise SlidemixError(
+            f"Fold {name} has {len(both)} patients on both sides of the split"
+            f"{', counting those who share an identical slide or cells' if shared else ''}: {some(both, 20)}. "
+            "That inflates every figure. Keep each on one side, or let slidemix make the folds."
+        )

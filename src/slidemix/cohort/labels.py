@@ -1,0 +1,80 @@
+"""From the spellings in a label column to classes, numbers and events."""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+
+from slidemix.errors import SlidemixError, some, unknown
+from slidemix.text import natural_order, number, spelling_key
+
+_MISSING = re.compile(
+    r"\[?(n\.?/?a\.?|nan|null|<na>|#.+[!?a0]|\?+|\.|n\.?/?d\.?|tbd|unk|unknown|missing|pending|indeterminate"
+    r"|.*not(performed|available|applicable|done|evaluated|reported|tested|assessed|known))\]?"
+)
+_NEGATIVE = re.compile(r"-|wt|wild-?type|normal|benign|healthy|control|false|absent|low|none|no|neg.*|non.*|not.*")
+EVENT_WORDS = dict.fromkeys(("1", "dead", "deceased", "event", "yes", "true"), "1")
+EVENT_WORDS |= dict.fromkeys(("0", "alive", "living", "censored", "no", "false"), "0")
+
+
+def reads_as_missing(text: str) -> bool:
+    return bool(_MISSING.fullmatch(spelling_key(text)))
+
+
+def usual_spellings(values: Iterable[str]) -> dict[str, str]:
+    """Each value's commonest spelling."""
+    counts = Counter(values)
+    usual: dict[str, str] = {}
+    for value in sorted(counts, key=lambda value: (-counts[value], len(value), value)):
+        usual.setdefault(spelling_key(value), value)
+    return {value: usual[spelling_key(value)] for value in counts}
+
+
+def find_classes(column: str, labelled: Sequence[tuple[str, str]], wanted: Sequence[str], least: int) -> list[str]:
+    """The classes in order, from (patient, label) pairs. Of two, the last is the positive one."""
+    spellings = usual_spellings(label for _, label in labelled if label)
+    patients = defaultdict(set)
+    for patient, label in labelled:
+        if label:
+            patients[spellings[label]].add(patient)
+    by_key = {spelling_key(name): name for name in patients}
+    for name in wanted:
+        if spelling_key(name) not in by_key:
+            raise SlidemixError(f"--classes, column {column!r}: {unknown('class', name, patients)}")
+    classes = list(dict.fromkeys(by_key[spelling_key(name)] for name in wanted)) or _in_order(patients)
+
+    counts = some((f"{name} ({len(patients[name])})" for name in _in_order(patients)), 30) or "none"
+    listing = f"Patients per class: {counts}. Name the classes that count with --classes A,B"
+    if suspects := [name for name in classes if reads_as_missing(name) and not wanted]:
+        raise SlidemixError(f"In column {column!r}, {some(map(repr, suspects))} reads as a missing value. {listing}.")
+    if len(classes) < 2:
+        raise SlidemixError(f"Column {column!r} needs at least two classes among the matched files. {listing}.")
+    if rare := [name for name in classes if len(patients[name]) < least]:
+        measured = len(classes) > 10 and all(number(name) is not None for name in classes)
+        raise SlidemixError(
+            f"In column {column!r}, {some(map(repr, rare))} has fewer patients than the {least} folds. {listing}, "
+            + ("or use --task regression for a measurement." if measured else "or use fewer --folds.")
+        )
+    return classes
+
+
+def _in_order(names: Iterable[str]) -> list[str]:
+    numbers = {name: number(name) for name in names}
+    if None not in numbers.values():
+        return sorted(numbers, key=lambda name: numbers[name] or 0)
+    return sorted(numbers, key=lambda name: (not _NEGATIVE.fullmatch(spelling_key(name)), natural_order(name)))
+
+
+def refuse_unclear_numbers(column: str, cells: Sequence[tuple[str, str]]) -> None:
+    """`cells` are (row, text) pairs of a column that must hold numbers."""
+    present = [(row, text) for row, text in cells if text and not reads_as_missing(text)]
+    for row, text in present:
+        if number(text) is None:
+            raise SlidemixError(f"Row {row}: {text!r} in column {column!r} is not a number. Correct or clear it.")
+    for mark in ",.":
+        marked = [(row, text) for row, text in present if mark in text]
+        like_thousands = all(re.fullmatch(r"-?[1-9]\d{0,2}[.,]\d{3}", text) for _, text in marked)
+        if marked and like_thousands and (mark == "," or len(marked) < len(present)):
+            raise SlidemixError(
+                f"Row {marked[0][0]}: {marked[0][1]!r} in column {column!r} may have a thousands separator or a "
+                "decimal mark. Save numbers with no separator, and decimals with another count of digits."
+            )

@@ -1,0 +1,141 @@
+"""Reading a table as people save it, with every cell as text."""
+
+import csv
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from io import StringIO
+from pathlib import Path
+from typing import Any
+
+import charset_normalizer
+import clevercsv
+import pandas as pd
+from python_calamine import CalamineError, CalamineWorkbook
+
+from slidemix.errors import SlidemixError, some, unknown
+from slidemix.text import tidy
+
+TableLike = str | Path | pd.DataFrame
+
+WORKBOOK_SUFFIXES = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
+MAX_MEGABYTES, MAX_ROWS, MAX_CELLS = 200, 1_000_000, 50_000_000
+HEADER_WITHIN_ROWS = 50
+SNIFFED_LINES = 60
+
+
+@dataclass(frozen=True)
+class Table:
+    name: str
+    cells: pd.DataFrame  # indexed by row number as a spreadsheet shows it
+    numeric: frozenset[str] = frozenset()  # columns stored as numbers, which cannot hold leading zeros
+
+    def find(self, name: str) -> str | None:
+        """The column's name as the table spells it."""
+        columns = list(self.cells)
+        matches = [c for c in columns if c == name] or [c for c in columns if _key(c) == _key(name)]
+        if len(matches) > 1:
+            raise SlidemixError(f"{self.name} has {len(matches)} columns named {name!r}. Rename all but one.")
+        return matches[0] if matches else None
+
+    def column(self, name: str) -> str:
+        if (found := self.find(name)) is None:
+            raise SlidemixError(f"{self.name}: {unknown('column', name, self.cells)}")
+        return found
+
+    def first_of(self, usual_names: Sequence[str]) -> str | None:
+        return next(filter(None, map(self.find, usual_names)), None)
+
+
+def _key(header: str) -> str:
+    return "".join(c for c in header.casefold() if c not in " _-.\n\r\t\xa0")
+
+
+def read_table(table: TableLike, wanted: Collection[str] = (), sheet: str | None = None) -> Table:
+    """`wanted` names columns that the table should have; they mark the sheet and the header row."""
+    if isinstance(table, pd.DataFrame):
+        frame = table.reset_index() if any(table.index.names) else table
+        rows = frame.astype(object).where(frame.notna(), "").to_numpy().tolist()
+        return _from_rows("the table", [list(frame), *rows], wanted)
+    path = Path(table)
+    if not path.is_file():
+        raise SlidemixError(f"The table {path} does not exist. Give a CSV, TSV, xlsx, xls or ods file.")
+    if path.stat().st_size > MAX_MEGABYTES * 2**20:
+        raise SlidemixError(f"{path} is over {MAX_MEGABYTES} MB. Keep only the columns that you need.")
+    if path.suffix.lower() in WORKBOOK_SUFFIXES:
+        return _from_rows(path.name, _workbook_rows(path, wanted, sheet), wanted)
+    return _from_rows(path.name, _text_rows(path), wanted, delimited=True)
+
+
+def _text_rows(path: Path) -> list[list[str]]:
+    decoded = charset_normalizer.from_path(path).best()
+    if decoded is None:
+        raise SlidemixError(f"{path} is not a text table. Save it as CSV (UTF-8) or xlsx.")
+    lines = StringIO(str(decoded), newline=None).readlines()
+    dialect = clevercsv.Sniffer().sniff("".join(lines[:SNIFFED_LINES]), delimiters=[",", ";", "\t", "|"])
+    reader = csv.reader(lines, delimiter=(dialect and dialect.delimiter) or ",", skipinitialspace=True, strict=True)
+    rows: list[list[str]] = []
+    try:
+        rows.extend(reader)
+    except csv.Error as error:
+        raise SlidemixError(f"{path}, row {len(rows) + 1}: {error}. Look there for a stray quotation mark.") from error
+    return rows
+
+
+def _workbook_rows(path: Path, wanted: Collection[str], sheet: str | None) -> list[list[Any]]:
+    sheets = {}
+    try:
+        with CalamineWorkbook.from_path(path) as book:
+            if sheet and sheet not in book.sheet_names:
+                raise unknown("sheet", sheet, book.sheet_names)
+            for name in [sheet] if sheet else book.sheet_names:
+                content = book.get_sheet_by_name(name)
+                last_row, last_column = content.end or (0, 0)
+                _check_size(path.name, last_row, last_column)
+                sheets[name] = content.to_python(skip_empty_area=False)
+    except CalamineError as error:
+        raise SlidemixError(f"{path} is not a readable workbook ({error}). Save it again, with no password.") from error
+    hits = {name: max(_hits(rows, wanted), default=-1) for name, rows in sheets.items()}
+    best = [name for name in sheets if hits[name] == max(hits.values())]
+    if len(best) > 1 and hits[best[0]] > 0:
+        raise SlidemixError(f"{path}: the sheets {some(best)} all have {some(wanted)}. Name one with --sheet.")
+    return sheets[best[0]]
+
+
+def _check_size(name: str, rows: int, columns: int) -> None:
+    if rows > MAX_ROWS or rows * columns > MAX_CELLS:
+        raise SlidemixError(f"{name} has over {MAX_ROWS:,} rows or {MAX_CELLS:,} cells. Keep only what you need.")
+
+
+def _hits(rows: list[list[Any]], wanted: Collection[str]) -> list[int]:
+    """For each row that could be the header, how many wanted names it holds."""
+    keys = set(map(_key, wanted))
+    return [len(keys & {_key(_text(cell)) for cell in row}) for row in rows[:HEADER_WITHIN_ROWS]]
+
+
+def _text(cell: Any) -> str:
+    return str(int(cell)) if isinstance(cell, float) and cell.is_integer() else tidy(str(cell))
+
+
+def _from_rows(name: str, rows: list[list[Any]], wanted: Collection[str], delimited: bool = False) -> Table:
+    _check_size(name, len(rows), max(map(len, rows), default=0))
+    texts = [[_text(cell) for cell in row] for row in rows]
+    filled = [sum(map(bool, row)) for row in texts[:HEADER_WITHIN_ROWS]]
+    if not any(filled):
+        raise SlidemixError(f"{name} is empty. It needs a header and a row per slide or patient.")
+    hits = _hits(rows, wanted)
+    start = max(range(len(filled)), key=lambda i: (hits[i] * (filled[i] > 1), 2 * filled[i] > max(filled), -i))
+    header = texts[start]
+    body = {}
+    for number, row in enumerate(texts[start + 1 :], start + 2):
+        if delimited and any(row[len(header) :]):
+            raise SlidemixError(
+                f"{name}, row {number} has more cells than the header. Put quotation marks around values "
+                "that contain the separator."
+            )
+        if any(row) and row != header:
+            body[number] = (row + [""] * len(header))[: len(header)]
+    if not body:
+        raise SlidemixError(f"{name} has no rows below its header. It needs a row per slide or patient.")
+    columns = [title or f"column {i + 1}" for i, title in enumerate(header)]
+    numeric = {c for row in rows[start + 1 :] for c, cell in zip(columns, row, strict=False) if isinstance(cell, int | float)}
+    return Table(name, pd.DataFrame(list(body.values()), list(body), columns, dtype=object), frozenset(numeric))

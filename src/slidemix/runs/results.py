@@ -1,0 +1,60 @@
+"""A folder of results, read back as it was written."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from slidemix.fates import Fate
+from slidemix.files import read_json, write_csv
+from slidemix.tasks.classification import Classification
+from slidemix.tasks.targets import Tasks
+
+_TEXT = ("id", "fold", "patient", "group", "site", "member", "predictor")
+
+
+@dataclass(frozen=True)
+class Results:
+    path: Path
+
+    @property
+    def inputs(self) -> pd.DataFrame:
+        """Every file and table row, with its fate."""
+        return pd.read_csv(self.path / "inputs.csv", dtype=str, keep_default_na=False)
+
+    @property
+    def failed(self) -> pd.DataFrame:
+        return self.inputs.query("status == 'failed'")
+
+
+@dataclass(frozen=True)
+class Predictions(Results):
+    tasks: Tasks
+
+    @property
+    def predictions(self) -> pd.DataFrame:
+        return self.table("predictions.csv")
+
+    @property
+    def metrics(self) -> dict[str, Any] | None:
+        """None where there were no labels to score against."""
+        return read_json(path) if (path := self.path / "metrics.json").exists() else None
+
+    def table(self, name: str) -> pd.DataFrame:
+        """Ids and classes stay text: `007` is not 7, and `NA` is not missing."""
+        text, numbers = [*_TEXT], []
+        for task in self.tasks:
+            own = [self.tasks.prefix(task) + column for column in ("label", "predicted", "plausible", "event")]
+            (text if isinstance(task, Classification) else numbers).extend(own)
+        return pd.read_csv(
+            self.path / name,
+            dtype=dict.fromkeys(text, str),
+            keep_default_na=False,
+            na_values={column: [""] for column in numbers},
+            float_precision="round_trip",
+        )
+
+
+def write_inputs(folder: Path, fates: list[Fate]) -> None:
+    write_csv(folder / "inputs.csv", pd.DataFrame(fates))

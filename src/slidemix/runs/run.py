@@ -1,0 +1,82 @@
+"""A saved run, which needs nothing but its folder to predict."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+from safetensors import SafetensorError
+
+from slidemix.cohort.folds import Fold, Member
+from slidemix.errors import SlidemixError
+from slidemix.features.bags import Bag, BagCache, moments
+from slidemix.models.model import BagModel
+from slidemix.progress import progress
+from slidemix.runs.panel import Answer, Panel
+from slidemix.runs.record import Record, Seen
+from slidemix.runs.results import Predictions
+from slidemix.tasks.targets import Tasks
+from slidemix.training.job import read_weights
+from slidemix.training.loop import forward_all
+
+
+def member_path(folder: Path, member: Member) -> Path:
+    return folder / "models" / f"{member.name}.safetensors"
+
+
+def panel_path(folder: Path, fold: Fold) -> Path:
+    return folder / "models" / f"{fold.members[0].name.rpartition('-')[0]}.safetensors"
+
+
+@dataclass(frozen=True)
+class Run(Predictions):
+    record: Record
+
+    @classmethod
+    def load(cls, path: str | Path) -> "Run":
+        path = Path(path).absolute()
+        record = Record.load(path)
+        for fold in record.folds:
+            for file in [panel_path(path, fold), *(member_path(path, member) for member in fold.members)]:
+                if not file.is_file():
+                    raise SlidemixError(f"{file} is missing. Copy the whole run folder, or train the run again.")
+        return cls(path, Tasks(record.tasks), record)
+
+    def __repr__(self) -> str:
+        return f"Run({str(self.path)!r})"
+
+    def model(self, member: Member) -> BagModel:
+        """One trained network, in evaluation mode."""
+        with torch.random.fork_rng(devices=[]):
+            model = self.record.blueprint.build()
+        try:
+            model.load_state_dict(read_weights(member_path(self.path, member)))
+        except SafetensorError as error:
+            raise SlidemixError(f"{member_path(self.path, member)} is damaged. Copy or train it again.") from error
+        return model.eval()
+
+    def panel(self, fold: Fold) -> Panel:
+        return Panel.load(panel_path(self.path, fold), self.tasks, self.record.fitted[self.record.folds.index(fold)])
+
+    def bag(self, row: int) -> Bag:
+        return [self.record.parts[file] for file in self.record.cases[row].files]
+
+    def seen(self, folds: Sequence[Fold] | None = None) -> Seen:
+        """Whom the models of these folds, or of all, were trained or stopped on."""
+        rows = {row for fold in folds or self.record.folds for row in fold.pool}
+        return Seen.of([self.record.cases[row] for row in rows], self.record.parts, [self.record.inherited])
+
+    def answers(self, bags: Sequence[Bag], device: torch.device) -> list[Answer]:
+        """Every fold's answer for new bags."""
+        cache, rows, means = BagCache(bags), range(len(bags)), moments(bags)[0]
+        budget, answers = self.record.settings["token_budget"], []
+        with progress("Predicting", sum(len(fold.members) for fold in self.record.folds), "models") as advance:
+            for fold in self.record.folds:
+                logits = {}
+                for i, member in enumerate(fold.members):
+                    logits[i] = forward_all(self.model(member).to(device), cache, rows, budget).logits
+                    advance(1)
+                panel = self.panel(fold)
+                strangeness = panel.familiarity.strangeness(means)
+                answers.append(Answer(rows, panel.estimates(logits, means), panel.fitted, strangeness))
+        return answers

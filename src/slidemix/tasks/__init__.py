@@ -1,0 +1,1 @@
+"""What is predicted. A task owns its loss, its outputs and its metrics."""

@@ -1,0 +1,40 @@
+"""Making class probabilities mean what they say, from predictions for patients outside training."""
+
+from math import floor
+
+import numpy as np
+from scipy.optimize import minimize
+from scipy.special import log_softmax, softmax
+
+TINY = 1e-12
+OFFSET_PENALTY = 10.0  # in patients: offsets need a cohort's worth of evidence
+SLOPE_RANGE = (0.05, 10.0)  # positive, so that calibration never reorders two patients of a binary task
+
+
+def rescaled(p: np.ndarray, shares: np.ndarray, slope: float, offsets: np.ndarray) -> np.ndarray:
+    """Sharpen or soften the evidence, log(p / share), and leave the class shares as they are."""
+    return softmax(slope * np.log(p / shares + TINY) + np.log(shares) + offsets, axis=1)
+
+
+def fit_rescaling(p: np.ndarray, labels: np.ndarray, shares: np.ndarray) -> tuple[float, np.ndarray]:
+    classes = len(shares)
+    # Platt's softened targets: a few perfectly separated patients must not yield certainty.
+    doubt = 1 / (np.bincount(labels, minlength=classes)[labels, None] + 2)
+    soft = np.where(np.eye(classes, dtype=bool)[labels], 1 - doubt, doubt / (classes - 1))
+    evidence = np.log(p / shares + TINY)
+
+    def loss_and_gradient(values: np.ndarray) -> tuple[float, np.ndarray]:
+        log_p = log_softmax(values[0] * evidence + np.log(shares) + values[1:], axis=1)
+        error = np.exp(log_p) - soft
+        gradient = np.r_[(error * evidence).sum(), error.sum(0) + OFFSET_PENALTY * values[1:]]
+        return -(soft * log_p).sum() + OFFSET_PENALTY / 2 * values[1:] @ values[1:], gradient
+
+    bounds = [SLOPE_RANGE, *[(None, None)] * classes]
+    best = minimize(loss_and_gradient, np.r_[1.0, np.zeros(classes)], jac=True, bounds=bounds).x
+    return float(best[0]), best[1:]
+
+
+def lower_bound(scores: np.ndarray, share: float) -> float:
+    """The conformal cut that a new score reaches with probability `share`; 0 if there are too few to tell."""
+    rank = floor((len(scores) + 1) * (1 - share) + 1e-9)
+    return float(np.sort(scores)[rank - 1]) if rank else 0.0

@@ -1,0 +1,61 @@
+"""A measurement."""
+
+from collections.abc import Mapping
+from typing import Any, ClassVar, Literal
+
+import numpy as np
+import pandas as pd
+from torch import Tensor
+
+from slidemix.tasks.class_metrics import mean
+from slidemix.tasks.task import Fitted, Task, ratio
+from slidemix.text import number
+
+
+class Regression(Task):
+    kind: Literal["regression"] = "regression"
+
+    headline: ClassVar[str] = "r2"
+    chance: ClassVar[float] = 0.0
+
+    @property
+    def outputs(self) -> int:
+        return 1
+
+    def encode(self, cells: Mapping[str, str]) -> tuple[float, float]:
+        value = number(cells.get(self.label, ""))
+        return np.nan if value is None else value, 0
+
+    def strata(self, targets: np.ndarray) -> np.ndarray:
+        return np.digitize(targets[:, 0], np.quantile(targets[:, 0], [0.25, 0.5, 0.75]))
+
+    def fit(self, targets: np.ndarray) -> Fitted:
+        return Fitted(prior=[targets[:, 0].mean(), targets[:, 0].std() or 1.0])
+
+    def loss(self, logits: Tensor, targets: Tensor, fitted: Fitted, balanced: bool) -> Tensor:
+        centre, spread = fitted.prior
+        return (logits[:, 0] - (targets[:, 0] - centre) / spread).square() / 2
+
+    def estimate(self, logits: np.ndarray, fitted: Fitted) -> np.ndarray:
+        centre, spread = fitted.prior
+        return centre + spread * logits.astype(float)
+
+    def truth_columns(self, targets: np.ndarray) -> dict[str, Any]:
+        return {"label": targets[:, 0]}
+
+    def columns(self, estimates: np.ndarray, fitted: Fitted) -> dict[str, Any]:
+        return {"predicted": estimates[:, 0]}
+
+    def metrics(self, table: pd.DataFrame, weights: np.ndarray) -> dict[str, np.ndarray]:
+        true, predicted = table["label"].to_numpy(float), table["predicted"].to_numpy(float)
+        true, predicted, unit = true - true.mean(), predicted - true.mean(), true.std() or 1.0
+
+        def covariance(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+            return (mean(a * b, weights) - mean(a, weights) * mean(b, weights)) / unit**2
+
+        spreads = np.sqrt(np.abs(covariance(true, true) * covariance(predicted, predicted)))
+        return {
+            "r2": 1 - ratio(mean((true - predicted) ** 2, weights) / unit**2, covariance(true, true)),
+            "mae": mean(np.abs(true - predicted), weights),
+            "correlation": ratio(covariance(true, predicted), np.where(spreads > 1e-7, spreads, 0)),
+        }

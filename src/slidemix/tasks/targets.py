@@ -1,0 +1,88 @@
+"""One model's tasks side by side, each with its own logits, and any of a case's labels missing."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Annotated, Any, TypeVar
+
+import numpy as np
+import pandas as pd
+import torch
+from pydantic import Field
+from torch import Tensor
+
+from slidemix.errors import SlidemixError
+from slidemix.tasks.classification import Classification
+from slidemix.tasks.regression import Regression
+from slidemix.tasks.survival import Survival
+from slidemix.tasks.task import Fitted
+
+AnyTask = Annotated[Classification | Regression | Survival, Field(discriminator="kind")]
+Array = TypeVar("Array", np.ndarray, Tensor)
+
+
+@dataclass(frozen=True)
+class Tasks:
+    """Targets are n × tasks × 2."""
+
+    tasks: Sequence[AnyTask]
+
+    def __iter__(self) -> Iterator[AnyTask]:
+        return iter(self.tasks)
+
+    @property
+    def outputs(self) -> int:
+        return sum(task.outputs for task in self)
+
+    def split(self, logits: Array) -> list[Array]:
+        ends = np.cumsum([task.outputs for task in self])
+        return [logits[..., end - task.outputs : end] for task, end in zip(self, ends, strict=True)]
+
+    def encode(self, cells: Sequence[Mapping[str, str]]) -> np.ndarray:
+        return np.array([[task.encode(own) for task in self] for own in cells], float).reshape(-1, len(self.tasks), 2)
+
+    def strata(self, targets: np.ndarray) -> np.ndarray:
+        each = np.full(targets.shape[:2], -1)
+        for i, task in enumerate(self):
+            each[known(targets, i), i] = task.strata(targets[known(targets, i), i])
+        return np.unique(each, axis=0, return_inverse=True)[1]
+
+    def fit(self, targets: np.ndarray) -> list[Fitted]:
+        for i, task in enumerate(self):
+            if not known(targets, i).any():
+                raise SlidemixError(f"A fold has no training patient with a value of {task.label!r}. Check the column.")
+        return [task.fit(targets[known(targets, i), i]) for i, task in enumerate(self)]
+
+    def loss(self, logits: Tensor, targets: Tensor, fitted: Sequence[Fitted], balanced: bool) -> Tensor:
+        """Per bag: the mean over tasks, to which a missing label adds nothing."""
+        present, filled = ~targets[:, :, 0].isnan(), targets.nan_to_num()
+        losses = [
+            task.loss(own, filled[:, i], fitted[i], balanced) * present[:, i]
+            for i, (task, own) in enumerate(zip(self, self.split(logits), strict=True))
+        ]
+        return torch.stack(losses).mean(0)
+
+    def class_indices(self, targets: Tensor) -> Tensor | None:
+        return self.tasks[0].class_indices(targets[:, 0]) if len(self.tasks) == 1 else None
+
+    def estimates(self, logits: np.ndarray, fitted: Sequence[Fitted]) -> list[np.ndarray]:
+        return [task.estimate(own, f) for task, own, f in zip(self, self.split(logits), fitted, strict=True)]
+
+    def prefix(self, task: AnyTask) -> str:
+        """What a task's column names start with."""
+        return f"{task.label}:" if len(self.tasks) > 1 else ""
+
+    def columns(self, estimates: Sequence[np.ndarray], fitted: Sequence[Fitted], targets: np.ndarray | None) -> dict[str, Any]:
+        columns = {}
+        for i, task in enumerate(self):
+            own = ({} if targets is None else task.truth_columns(targets[:, i])) | task.columns(estimates[i], fitted[i])
+            columns |= {self.prefix(task) + name: values for name, values in own.items()}
+        return columns
+
+    def view(self, task: AnyTask, table: pd.DataFrame) -> pd.DataFrame:
+        """The rows that have the task's label, with its columns under their plain names."""
+        own = table.rename(columns=lambda name: name.removeprefix(self.prefix(task)))
+        return own[own["label"].notna() & (own["label"] != "")]
+
+
+def known(targets: np.ndarray, task: int) -> np.ndarray:
+    return ~np.isnan(targets[:, task, 0])

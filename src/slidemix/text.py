@@ -1,0 +1,52 @@
+"""Users' text: comparing it as people mean it, and keeping it harmless."""
+
+import re
+import unicodedata
+from urllib.parse import quote
+
+from slidemix.errors import SlidemixError
+from slidemix.files import stamp
+
+_NUMBER = re.compile(r"[+-]?(\d+([.,]\d*)?|[.,]\d+)([eE][+-]?\d+)?")
+_INVISIBLE = dict.fromkeys(map(ord, "\ufeff\u200b\u200e\u200f\x1a"))
+
+
+def tidy(text: str) -> str:
+    """Without stray spaces, and with accents composed: macOS file names store them apart."""
+    return unicodedata.normalize("NFC", text).translate(_INVISIBLE).strip()
+
+
+def number(text: str) -> float | None:
+    """The number that a cell holds, with a decimal point or comma."""
+    text = text.replace("−", "-")
+    return float(text.replace(",", ".")) if _NUMBER.fullmatch(text) else None
+
+
+def spelling_key(text: str) -> str:
+    """The same for spellings that differ only in case or spaces, and for 1, 1.0 and 1,0."""
+    return re.sub(r"^(-?\d+)[.,]0{1,2}$", r"\1", "".join(tidy(text).casefold().split()))
+
+
+def natural_order(text: str) -> list[int | str]:
+    """A sort key that puts 2 before 10."""
+    return [int(part) if i % 2 else part.casefold() for i, part in enumerate(re.split(r"(\d+)", text))]
+
+
+def is_formula(text: str) -> bool:
+    signs_only = not text.strip("+-/ ")
+    return text.lstrip().startswith(("=", "@", "+", "-")) and not signs_only and number(text) is None
+
+
+def refuse_formula(text: str, where: str) -> None:
+    if is_formula(text):
+        raise SlidemixError(
+            f"{where}: a spreadsheet would run {text!r} as a formula. "
+            "Rename it so that it does not start with =, @, + or -."
+        )
+
+
+def file_name(text: str) -> str:
+    """One path component of its own for any id. Plain ids stay as they are."""
+    if re.fullmatch(r"\w([\w .+()-]*[\w)])?", text) and len(text.encode()) <= 200:
+        return text
+    return f"{quote(text, safe='').replace('.', '%2E')[:100]}~{stamp(text)[:8]}"
