@@ -16,7 +16,8 @@ def linear(layer, x):
 def abmil(m, x):
     h = linear(m.project[0], x).relu()
     (v, u), (v_bias, u_bias) = m.keys.weight.chunk(2), m.keys.bias.chunk(2)
-    gated = m.dropout(torch.tanh(h @ v.T + v_bias)) * m.dropout(torch.sigmoid(h @ u.T + u_bias))
+    branches = torch.tanh(h @ v.T + v_bias), torch.sigmoid(h @ u.T + u_bias)
+    gated = math.prod(F.dropout(branch, 0.25, m.training and m.dropout.p > 0) for branch in branches)
     a = torch.softmax(gated @ m.cls, 0)
     return m.embed((a[:, None] * h).sum(0)), a
 

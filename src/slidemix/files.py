@@ -11,6 +11,7 @@ from uuid import uuid4
 import pandas as pd
 
 PARTIAL = ".partial"
+MARKER = ".slidemix.json"  # in every folder that slidemix writes
 
 
 @contextmanager
@@ -55,3 +56,8 @@ def content_digest(paths: Iterable[Path]) -> str:
         with path.open("rb") as file:
             digests.append(hashlib.file_digest(file, "sha256").hexdigest())
     return digests[0] if len(digests) == 1 else stamp(digests)
+
+
+def times_stamp(paths: Iterable[Path]) -> str:
+    """Changes whenever one of the files may have, without reading them."""
+    return stamp([(path, (s := path.stat()).st_size, s.st_mtime_ns, s.st_ctime_ns) for path in paths if path.exists()])

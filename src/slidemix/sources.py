@@ -13,6 +13,7 @@ from PIL import Image
 
 from slidemix.errors import SlidemixError, some
 from slidemix.fates import Fate
+from slidemix.files import MARKER
 from slidemix.text import natural_order, refuse_formula, tidy
 
 Kind = Literal["slides", "cells", "features"]
@@ -76,7 +77,7 @@ def find_sources(
     passed_over = [
         Fate(f"./{file.name}", "skipped", f"not read as one of the {kind}", str(file))
         for file in files
-        if file not in claimed and file.name != "inputs.csv"
+        if file not in claimed
     ]
     return Found(kind, sorted(sources, key=lambda source: natural_order(source.id)), passed_over)
 
@@ -88,6 +89,8 @@ def _walk(folder: Path, outside: Path | None, above: tuple[Path, ...] = ()) -> I
     for path in sorted(folder.iterdir(), key=lambda path: (natural_order(path.name), path.name)):
         if path.name.startswith(".") or path.name.lower() in _CLUTTER:
             continue
+        if path.name in ("masks", "inputs.csv") and (folder / MARKER).exists():
+            continue  # what `embed` writes beside the features
         if path.is_dir():
             yield from _walk(path, outside, (*above, real))
         else:

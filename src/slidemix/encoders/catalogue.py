@@ -36,7 +36,7 @@ class EncoderSpec:
     preprocessing: Preprocessing = Preprocessing()
     readout: Literal["pooled", "cls", "cls+mean", "layer3"] = "cls"
     weights_file: str = "model.safetensors"
-    arguments: dict[str, Any] = field(default_factory=dict)
+    arguments: dict[str, Any] = field(default_factory=dict, hash=False)
     gated: bool = False
 
 

@@ -7,7 +7,8 @@ import numpy as np
 import torch
 from PIL import Image
 
-from slidemix.encoders.hub import fetch, find_spec, weights_file
+from slidemix.encoders.catalogue import EncoderSpec
+from slidemix.encoders.hub import fetch, weights_file
 from slidemix.encoders.loaders import Network, load_network
 from slidemix.errors import InputError
 from slidemix.files import content_digest
@@ -17,9 +18,8 @@ from slidemix.hardware import Hardware
 class Encoder:
     """The network is loaded at its first use, so a rerun with nothing left to embed starts at once."""
 
-    def __init__(self, name: str, weights: Path | None, hardware: Hardware, lighter: str = "") -> None:
-        self.name, self.hardware = name, hardware
-        self.spec = find_spec(name, weights)
+    def __init__(self, name: str, spec: EncoderSpec, weights: Path | None, hardware: Hardware, lighter: str = "") -> None:
+        self.name, self.spec, self.hardware = name, spec, hardware
         self.local_weights = weights
         self._weights = weights_file(self.spec, weights, lighter)
         self._config = None if self.spec.architecture else fetch(self.spec.repository, "config.json", weights)

@@ -1,5 +1,6 @@
 """A folder of our feature files: what is still valid in it, and embedding what is not."""
 
+import os
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
@@ -12,7 +13,7 @@ from slidemix.errors import InputError, SlidemixError
 from slidemix.fates import Fate
 from slidemix.features.description import Description, Origin
 from slidemix.features.reading import Header, read_header
-from slidemix.files import content_digest, stamp
+from slidemix.files import content_digest, stamp, times_stamp
 from slidemix.slides.opening import open_slide, scan_mpp
 from slidemix.slides.tiling import Tiling
 from slidemix.sources import Source
@@ -56,56 +57,57 @@ class FeatureStore:
                 )
             path.unlink()
 
-    def ensure(self, source: Source, stated_mpp: float | None = None) -> list[Fate]:
-        """Embed `source` unless its file is up to date. The first fate is its own; the rest, its cells'."""
+    def is_current(self, source: Source, stated_mpp: float | None, path: Path) -> bool:
+        """Whether `path` holds just what embedding `source` would write."""
+        header = _header(path)
+        if not (header and header.origin and header.description == self.description):
+            return False
+        try:
+            same = header.origin.seen == times_stamp(source.files) or header.origin.digest == self._digest(source)
+            return same and header.geometry.slide_mpp == self._scale(source, stated_mpp)
+        except (InputError, OSError):
+            return False
+
+    def embed(self, source: Source, stated_mpp: float | None) -> Fate:
         path = self.path(source)
+        set_aside = path.with_name(f".{path.name}.outdated")
         try:
-            origin = self._ensure(source, path, stated_mpp)
+            origin = self._origin(source)
+            if (earlier := _header(path)) and earlier.origin and earlier.origin.digest != origin.digest:
+                path.replace(set_aside)  # should the new content fail, these must not pass for its features
+            if slide_mpp := self._scale(source, stated_mpp):
+                embed_slide(source, path, self.encoder, self.settings, slide_mpp, origin, self.readers)
+            else:
+                embed_cells(source, path, self.encoder, origin, self.readers)
         except InputError as error:
-            return [Fate(source.id, "failed", str(error), str(source.path))]
-        return [Fate(source.id, "used", "", str(source.path))] + [
-            Fate(f"{source.id}/{name}", "failed", cause, str(source.path / name))
-            for name, cause in origin.unreadable.items()
-        ]
+            return Fate(source.id, "failed", str(error), str(source.path))
+        set_aside.unlink(missing_ok=True)
+        return Fate(source.id, "used", "", str(source.path))
 
-    def _ensure(self, source: Source, path: Path, stated_mpp: float | None) -> Origin:
-        earlier = _header(path)
-        origin = self._origin(source, earlier.origin if earlier else None)
-        if earlier and earlier.origin and earlier.origin.digest != origin.digest:
-            # Should the new content fail, the old features must not pass for it.
-            path.replace(path.with_name(f".{path.name}.outdated"))
-            earlier = None
-        slide_mpp = None
+    def _scale(self, source: Source, stated_mpp: float | None) -> tuple[float, float] | None:
+        if self.kind == "cells":
+            return None
+        with open_slide(source.path) as slide:
+            return scan_mpp(slide, stated_mpp, self.settings.slide_mpp)
+
+    def _digest(self, source: Source) -> str:
         if self.kind == "slides":
-            with open_slide(source.path) as slide:
-                slide_mpp = scan_mpp(slide, stated_mpp, self.settings.slide_mpp)
-        if earlier and earlier.origin and earlier.geometry.slide_mpp == slide_mpp:
-            return earlier.origin
-        if slide_mpp:
-            embed_slide(source, path, self.encoder, self.settings, slide_mpp, origin, self.readers)
-        else:
-            embed_cells(source, path, self.encoder, origin, self.readers)
-        path.with_name(f".{path.name}.outdated").unlink(missing_ok=True)
-        return read_header(path).origin or origin
+            return content_digest(source.files)
+        files = [file for file in source.files if os.access(file, os.R_OK)]  # the rest are listed as unreadable
+        return stamp(content_digest(files), [file.relative_to(source.path).as_posix() for file in files])
 
-    def _origin(self, source: Source, earlier: Origin | None) -> Origin:
+    def _origin(self, source: Source) -> Origin:
+        weights = self.encoder.local_weights
         try:
-            seen = stamp([(file, (status := file.stat()).st_size, status.st_mtime_ns, status.st_ctime_ns) for file in source.files])
-            if earlier and earlier.seen == seen:
-                return earlier
-            digest = content_digest(source.files)
+            return Origin(
+                path=str(source.path),
+                seen=times_stamp(source.files),
+                digest=self._digest(source),
+                weights_path=str(weights.absolute()) if weights else None,
+                precision=self.encoder.hardware.precision,
+            )
         except OSError as error:
             raise InputError(f"it cannot be read ({error.strerror}). Check the file and its permissions") from error
-        if self.kind == "cells":  # the features record each cell's name
-            digest = stamp(digest, [file.relative_to(source.path).as_posix() for file in source.files])
-        weights = self.encoder.local_weights
-        return Origin(
-            path=str(source.path),
-            digest=digest,
-            seen=seen,
-            weights_path=str(weights.absolute()) if weights else None,
-            precision=self.encoder.hardware.precision,
-        )
 
 
 def _header(path: Path) -> Header | None:

@@ -7,6 +7,7 @@ from torch import Tensor, nn
 
 from slidemix.models.aggregator import Pooled, Query, QueryAggregator, Shape, dense, scoring_vector
 from slidemix.models.bags import Bags
+from slidemix.models.dropout import Dropout
 
 DROPOUT = 0.25
 CHUNK_ROWS = 2048
@@ -22,16 +23,16 @@ class Abmil(QueryAggregator):
     def __init__(self, in_features: int, outputs: int, shape: Shape, instance_dropout: float = 0.0) -> None:
         super().__init__()
         self.width = shape.embedding_width or shape.width
-        self.project = dense(in_features, shape.width).append(nn.Dropout(instance_dropout))
+        self.project = dense(in_features, shape.width).append(Dropout(instance_dropout))
         self.keys = nn.Linear(shape.width, 2 * shape.attention_width)  # V and U as one product
-        self.dropout = nn.Dropout(DROPOUT)
+        self.dropout = Dropout(1 - (1 - DROPOUT) ** 2)  # on their product, the same as on each branch
         self.cls = scoring_vector(shape.attention_width)  # w
         self.embed = dense(shape.width, self.width) if shape.embedding_width else nn.Identity()
 
     def _values_and_keys(self, x: Tensor) -> tuple[Tensor, Tensor]:
         h = self.project(x)
         content, gate = self.keys(h).chunk(2, dim=1)
-        return h, self.dropout(content.tanh()) * self.dropout(gate.sigmoid())
+        return h, self.dropout(content.tanh() * gate.sigmoid())
 
     def _attend(self, bags: Bags, h: Tensor, logits: Tensor, scores: bool) -> Pooled:
         weights = bags.softmax(logits)  # B × ΣN

@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from torch.nn.functional import conv2d, pad
 
 from slidemix.models.aggregator import Query
+from slidemix.models.dropout import Dropout
 from slidemix.models.heads import attend, merge_heads, similarity, split_heads
 
 HEADS, LANDMARKS, ITERATIONS, KERNEL = 4, 256, 6, 33
@@ -49,7 +50,7 @@ class NystromLayer(nn.Module):
         super().__init__()
         self.norm = nn.LayerNorm(width)
         self.query, self.key, self.value = (nn.Linear(width, width, bias=False) for _ in range(3))
-        self.out = nn.Sequential(nn.Linear(width, width), nn.Dropout(DROPOUT))
+        self.out = nn.Sequential(nn.Linear(width, width), Dropout(DROPOUT))
         self.residual = nn.Conv2d(HEADS, HEADS, (KERNEL, 1), groups=HEADS, bias=False).weight
 
     def factors(self, x: Tensor) -> Factors:

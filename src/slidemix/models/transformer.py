@@ -5,6 +5,7 @@ from torch import Tensor, nn
 
 from slidemix.models.aggregator import Pooled, Query, QueryAggregator, Shape, dense
 from slidemix.models.bags import Bags
+from slidemix.models.dropout import Dropout
 from slidemix.models.heads import attend, merge_heads, similarity, split_heads
 
 HEADS = 8
@@ -20,14 +21,14 @@ class Layer(nn.Module):
         self.query = nn.Linear(width, width)
         self.key = nn.Linear(width, width, bias=False)  # a softmax would cancel the bias
         self.value = nn.Linear(width, width)
-        self.out = nn.Sequential(nn.Linear(width, width), nn.Dropout(DROPOUT))
+        self.out = nn.Sequential(nn.Linear(width, width), Dropout(DROPOUT))
         self.feed = nn.Sequential(
             nn.LayerNorm(width),
             nn.Linear(width, 2 * width),
             nn.GELU(),
-            nn.Dropout(DROPOUT),
+            Dropout(DROPOUT),
             nn.Linear(2 * width, width),
-            nn.Dropout(DROPOUT),
+            Dropout(DROPOUT),
         )
 
     def finish(self, x: Tensor, attended: Tensor) -> Tensor:

@@ -9,13 +9,13 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from slidemix.errors import SlidemixError
-from slidemix.files import PARTIAL, read_json, write_json
+from slidemix.files import MARKER, PARTIAL, read_json, write_json
 from slidemix.progress import say
 
-MARKER, LOCK = ".slidemix.json", ".slidemix.lock"
+LOCK = ".slidemix.lock"
 # What a change of settings or inputs outdates. Features and models carry their own stamps.
 RESULTS = (
-    *("run.json", "metrics.json", "analysis.json", "report.html", "figures", "explanations", "inputs.csv"),
+    *("run.json", "model.json", "metrics.json", "analysis.json", "report.html", "figures", "explanations", "inputs.csv"),
     *("predictions.csv", "fold_predictions.csv", "history.csv", "routing.csv", "routing_by_epoch.csv"),
     *("comparison.csv", "comparison.html", "comparison.svg", "baseline_predictions.csv"),
 )
@@ -77,7 +77,7 @@ def _refuse_foreign(path: Path, kind: str, overwrite: bool) -> None:
             (path / MARKER).unlink()
         return
     # Feature files say for themselves who made them, and a run may start from features put there for it.
-    own = ("*.h5", "inputs.csv") if kind == "feature folder" else ("features",)
+    own = ("*.h5", "inputs.csv", "masks") if kind == "feature folder" else ("features",)
     if not overwrite and (foreign := [entry for entry in visible if not any(map(entry.match, own))]):
         raise SlidemixError(
             f"{path} already holds other files, such as {foreign[0].name}. "

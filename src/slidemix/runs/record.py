@@ -46,15 +46,22 @@ class Seen(BaseModel):
         return [case for case in cases if case.group in groups]
 
 
-class Record(BaseModel):
+class About(BaseModel):
+    """What a report says of the models. A folder of predictions carries a copy, as model.json."""
+
     format_version: int = FORMAT_VERSION
     stamp: str
     versions: dict[str, str]
     settings: dict[str, Any]
-    columns: dict[str, str | None]
     features: Description
-    encoder_weights: str | None
     tasks: list[AnyTask]
+    models: int
+    training_patients: int
+
+
+class Record(About):
+    columns: dict[str, str | None]
+    encoder_weights: str | None
     blueprint: Blueprint
     inherited: Seen  # through a base
     fitted: list[list[Fitted]]  # per fold and task

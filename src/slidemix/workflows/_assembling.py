@@ -8,7 +8,7 @@ import pandas as pd
 
 from slidemix.cohort.cases import Case
 from slidemix.cohort.folds import INNER_FOLDS, Fold, deal
-from slidemix.evaluation.audit import PROBE, audit, shortcut_inputs, subgroups
+from slidemix.evaluation.audit import CONTROL, PROBE, audit, shortcut_inputs, subgroups
 from slidemix.evaluation.familiarity import Familiarity
 from slidemix.evaluation.summary import summarise
 from slidemix.features.bags import bag_size
@@ -59,8 +59,8 @@ def linear_answer(study: Study, fold: Fold, x: np.ndarray) -> Answer:
     return Answer(fold.test, study.tasks.estimates(linear(x[fold.test]), fitted), fitted, np.zeros(len(fold.test)))
 
 
-def by_fold(study: Study, answers: Sequence[Answer]) -> pd.DataFrame:
-    return pd.concat(_tabulate(study, [a], fold.repeat, fold.name) for fold, a in zip(study.folds, answers, strict=True))
+def by_fold(study: Study, folds: Sequence[Fold], answers: Sequence[Answer]) -> pd.DataFrame:
+    return pd.concat(_tabulate(study, [a], fold.repeat, fold.name) for fold, a in zip(folds, answers, strict=True))
 
 
 def _panel(experiment: Experiment, fold: Fold) -> Panel:
@@ -85,8 +85,8 @@ def _answer(experiment: Experiment, fold: Fold, panel: Panel, part: str | None =
     return Answer(fold.test, panel.estimates(logits, means), panel.fitted, panel.familiarity.strangeness(means))
 
 
-def assemble(experiment: Experiment, stamp: str, others: Mapping[str, pd.DataFrame] | None = None) -> Run:
-    """Write the run, run.json last. `others` are more held-out predictions to set beside the model's."""
+def assemble(experiment: Experiment, control: Run | None = None) -> Run:
+    """Write the run, run.json last. `control` is set beside the model along with the linear baselines."""
     study, settings, path = experiment.study, experiment.settings, experiment.path
     inputs = {PROBE: study.moments[0]} | shortcut_inputs(study.cases, list(map(bag_size, study.bags)), settings.covariates)
     panels, answers, parts = [], [], []
@@ -103,7 +103,9 @@ def assemble(experiment: Experiment, stamp: str, others: Mapping[str, pd.DataFra
             advance(1)
 
     held_out, per_fold = _held_out(study, answers), pd.concat(parts)
-    compared = {name: _held_out(study, own) for name, own in baselines.items()} | dict(others or {})
+    compared = {name: _held_out(study, own) for name, own in baselines.items()}
+    if control:
+        compared[CONTROL] = control.table("baseline_predictions.csv").query("predictor == 'model'").drop(columns="predictor")
     write_csv(path / "predictions.csv", held_out.query("repeat == 0").drop(columns=["repeat", *IDENTITY[1:]]))
     write_csv(path / "fold_predictions.csv", per_fold)
     write_csv(path / "baseline_predictions.csv", pd.concat({"model": held_out} | compared, names=["predictor"]).reset_index(level=0))
@@ -114,13 +116,15 @@ def assemble(experiment: Experiment, stamp: str, others: Mapping[str, pd.DataFra
     for outdated in set(path.glob("models/r*-f*.safetensors")) - current:
         outdated.unlink()
     Record(
-        stamp=stamp,
+        stamp=experiment.stamp,
         versions=current_versions(),
         settings=settings.for_record() | experiment.blueprint.settings.model_dump(),
         columns=study.columns,
         features=study.description,
         encoder_weights=study.encoder_weights,
         tasks=list(study.tasks),
+        models=sum(len(fold.members) for fold in study.folds),
+        training_patients=len({study.cases[row].patient for fold in study.folds for row in fold.pool}),
         blueprint=experiment.blueprint,
         inherited=experiment.bases.seen if experiment.bases else Seen(),
         fitted=[list(panel.fitted) for panel in panels],

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 
 import numpy as np
@@ -44,13 +44,14 @@ class Experiment:
     path: Path
     bases: Bases | None = None
 
-    @property
+    @cached_property
     def blueprint(self) -> Blueprint:
         if self.bases:
             return self.bases.blueprint
         shape = {"in_features": self.study.description.width, "outputs": self.study.tasks.outputs}
         return Blueprint(settings=self.settings.part(ModelSettings), **shape)
 
+    @cached_property
     def jobs(self) -> list[Job]:
         study, blueprint, jobs = self.study, self.blueprint, []
         refuse_order_dependence(blueprint.settings, study.description.kind)
@@ -77,9 +78,10 @@ class Experiment:
                 jobs.append(job)
         return jobs
 
-    def stamp(self, jobs: Sequence[Job]) -> str:
+    @cached_property
+    def stamp(self) -> str:
         after_training = self.settings.part(DecisionSettings).model_dump(), self.settings.linear_share
-        return stamp([job.stamp for job in jobs], [case.model_dump() for case in self.study.cases], after_training)
+        return stamp([job.stamp for job in self.jobs], [case.model_dump() for case in self.study.cases], after_training)
 
 
 def fit(jobs: Sequence[Job], settings: Settings) -> None:

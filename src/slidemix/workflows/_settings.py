@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, PositiveFloat, ValidationError
 
-from slidemix.cohort.columns import Names
+from slidemix.cohort.columns import ColumnSettings, Names
 from slidemix.cohort.folds import FoldSettings
 from slidemix.encoders.store import EmbeddingSettings
 from slidemix.errors import SlidemixError, choose, unknown
@@ -18,6 +18,9 @@ from slidemix.tasks.task import DecisionSettings
 from slidemix.training.recipe import FROZEN_RECIPES, RECIPES, TrainingSettings
 
 Part = TypeVar("Part", bound=BaseModel)
+
+OPEN_AFTER_TRAINING = {*ColumnSettings.model_fields, *ExecutionSettings.model_fields} - {"fold_column", "split_column"}
+OPEN_AFTER_TRAINING |= {"weights", "slide_mpp", "kind", "slides", "distinct_ids", "overwrite"}
 
 
 class Settings(
@@ -78,3 +81,10 @@ def _explained(problem: Any) -> SlidemixError:
     if problem["type"] == "literal_error":
         return unknown(name, str(problem["input"]), problem["ctx"]["expected"].split("'")[1::2])
     return SlidemixError(f"The setting {name} cannot be {problem['input']!r}. {problem['msg']}.")
+
+
+def resolve_for_run(options: Mapping[str, Any], trained: Mapping[str, Any]) -> Settings:
+    """For using a saved run, which has settled the encoder, the tiles and the model."""
+    if fixed := sorted((given(options).keys() & Settings.model_fields.keys()) - OPEN_AFTER_TRAINING):
+        raise SlidemixError(f"The run has settled {', '.join(fixed)}. Leave it out.")
+    return resolve({"unit": trained["unit"]} | given(options))

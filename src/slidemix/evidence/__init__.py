@@ -1,0 +1,1 @@
+"""What a prediction rests on: scores per instance, and maps of them."""

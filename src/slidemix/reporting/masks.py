@@ -1,0 +1,32 @@
+"""A slide's thumbnail, showing what was taken as tissue."""
+
+from pathlib import Path
+
+import numpy as np
+from PIL import Image, ImageDraw
+from scipy.ndimage import binary_dilation, binary_erosion
+
+from slidemix.features.reading import read_header, read_picture
+
+TISSUE_EDGE, INK_EDGE, TILE_EDGE = (0, 114, 178), (230, 159, 0), (0, 0, 0, 70)
+LEAST_DRAWN_TILE_PX = 12
+
+
+def mask_picture(features: Path) -> Image.Image | None:
+    """Tissue outlined in blue and ink in orange, with the tiles where they are large enough to see."""
+    thumbnail, mask = read_picture(features, "thumbnail"), read_picture(features, "mask")
+    if thumbnail is None or mask is None:
+        return None
+    pixels, kinds = np.array(thumbnail), np.asarray(mask)
+    for kind, colour in ((1, TISSUE_EDGE), (2, INK_EDGE)):
+        inside = kinds == kind
+        pixels[binary_dilation(inside & ~binary_erosion(inside), iterations=max(kinds.shape) // 300 + 1)] = colour
+    picture, header = Image.fromarray(pixels), read_header(features)
+    bounds, tile = header.geometry.bounds, header.geometry.tile
+    assert bounds and tile and header.coords is not None
+    scale = picture.width / bounds[2]
+    if tile[0] * scale >= LEAST_DRAWN_TILE_PX:
+        pen = ImageDraw.Draw(picture, "RGBA")
+        for x, y in (header.coords - bounds[:2]) * scale:
+            pen.rectangle((x, y, x + tile[0] * scale, y + tile[1] * scale), outline=TILE_EDGE)
+    return picture
