@@ -27,9 +27,7 @@ def unknown(what: str, given: str, known: Iterable[str]) -> SlidemixError:
     by_lowercase = {name.lower(): name for name in known}
     near = [by_lowercase[name] for name in get_close_matches(given.lower(), by_lowercase)]
     advice = (
-        f"Did you mean {' or '.join(map(repr, near))}?"
-        if near
-        else f"Choose from: {some(by_lowercase.values(), 40)}."
+        f"Did you mean {' or '.join(map(repr, near))}?" if near else f"Choose from: {some(by_lowercase.values(), 40)}."
     )
     return SlidemixError(f"There is no {what} {given!r}. {advice}")
 

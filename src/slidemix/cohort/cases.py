@@ -74,6 +74,10 @@ def _agreed(entries: list[Entry], column: str, settings: ColumnSettings) -> str:
         raise SlidemixError(
             f"Patient {entries[0].patient!r} has different values in column {column!r}: {some(values.values())} "
             f"(rows {some(entry.row for entry in entries)}). "
-            + ("Put all of a patient's slides on one side." if about_folds else "Correct the table, or use --unit slide.")
+            + (
+                "Put all of a patient's slides on one side."
+                if about_folds
+                else "Correct the table, or use --unit slide."
+            )
         )
     return next(iter(values.values()), "")

@@ -49,7 +49,9 @@ class Fold(BaseModel):
         return sorted(set(self.pool) - set(member.validation))
 
 
-def deal(cases: Sequence[Case], strata: np.ndarray, rows: Sequence[int], hands: int, seed: Sequence[int]) -> list[list[int]]:
+def deal(
+    cases: Sequence[Case], strata: np.ndarray, rows: Sequence[int], hands: int, seed: Sequence[int]
+) -> list[list[int]]:
     """Deal groups out like cards, sorted by class and then site, so that each hand gets its share of both."""
     frequency = Counter(strata[list(rows)])
     groups = defaultdict(list)
@@ -70,7 +72,9 @@ def make_folds(cases: list[Case], strata: np.ndarray, settings: FoldSettings) ->
     folds = []
     for repeat in range(settings.repeats):
         for position, (name, (pool, test, validations)) in enumerate(_sides(cases, strata, settings, repeat).items()):
-            _check_sides(name, cases, [sorted(set(pool).difference(*validations.values())), *validations.values(), test])
+            _check_sides(
+                name, cases, [sorted(set(pool).difference(*validations.values())), *validations.values(), test]
+            )
             if not test or len({cases[row].group for row in pool}) < 2:
                 raise SlidemixError(f"Fold {name} leaves nobody to test, or too few to train on. Check the split.")
             seed = [settings.seed, repeat, position]
@@ -101,7 +105,9 @@ def _sides(cases: list[Case], strata: np.ndarray, settings: FoldSettings, repeat
     elif settings.hold_out_sites:
         parts = _by_site(cases, strata, settings.folds, settings.seed + repeat)
     else:
-        parts = {str(i): hand for i, hand in enumerate(deal(cases, strata, pool, settings.folds, [settings.seed, repeat]))}
+        parts = {
+            str(i): hand for i, hand in enumerate(deal(cases, strata, pool, settings.folds, [settings.seed, repeat]))
+        }
     if settings.split_column:
         return {"test": (pool, sorted(set(everyone) - set(pool)), parts)}
     return {name: (sorted(set(everyone) - set(test)), test, {}) for name, test in parts.items()}

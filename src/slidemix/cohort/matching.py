@@ -90,7 +90,9 @@ def match(table: Table, sources: list[Source], settings: ColumnSettings) -> Matc
         name, patient = cells[id_column], cells.get(patient_column, "")
         if source is None:
             shown = f"'{name or patient}" if is_formula(name or patient) else name or patient
-            left_over.append(Fate(shown, "skipped", "no file has this id" if name else "the row has no id", row=str(row)))
+            left_over.append(
+                Fate(shown, "skipped", "no file has this id" if name else "the row has no id", row=str(row))
+            )
             continue
         for column in filter(None, [patient_column, site_column, *carried.values()]):
             refuse_formula(cells[column], where)
@@ -98,7 +100,9 @@ def match(table: Table, sources: list[Source], settings: ColumnSettings) -> Matc
             barcode = _TCGA_PATIENT.match(source.id)
             patient = barcode[0] if barcode else source.id
         values = {name: cells[column] for name, column in carried.items()}
-        entry = Entry(source, str(row), patient, cells.get(site_column, ""), values, _mpp(cells.get(mpp_column, ""), where))
+        entry = Entry(
+            source, str(row), patient, cells.get(site_column, ""), values, _mpp(cells.get(mpp_column, ""), where)
+        )
         if earlier := entries.get(source.id):
             _refuse_conflict(earlier, entry, table.name)
             left_over.append(entry.fate(f"it repeats row {earlier.row}"))

@@ -63,11 +63,17 @@ def _table(path: Path) -> dict[str, Split]:
     folds = [column for column in table.cells if re.fullmatch(r"fold_\d+", column)]
     ids = table.cells[table.find("slide_id") or table.column("case_id")] if folds else None
     sides = table.cells[folds].map(lambda cell: SIDES.get(spelling_key(cell)))
-    return {_fold_name(fold): {s: list(ids[sides[fold] == s]) for s in ("train", "val", "test")} for fold in folds if ids is not None}
+    return {
+        _fold_name(fold): {s: list(ids[sides[fold] == s]) for s in ("train", "val", "test")}
+        for fold in folds
+        if ids is not None
+    }
 
 
 def _clam(table: Table) -> Split:
     columns = {side: table.cells[found] for side in ("train", "val", "test") if (found := table.find(side))}
     if set(columns["train"].map(spelling_key)) <= {"true", "false"}:
-        return {side: list(table.cells.iloc[:, 0][flags.map(spelling_key) == "true"]) for side, flags in columns.items()}
+        return {
+            side: list(table.cells.iloc[:, 0][flags.map(spelling_key) == "true"]) for side, flags in columns.items()
+        }
     return {side: [name for name in names if name] for side, names in columns.items()}

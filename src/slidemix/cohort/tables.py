@@ -137,5 +137,7 @@ def _from_rows(name: str, rows: list[list[Any]], wanted: Collection[str], delimi
     if not body:
         raise SlidemixError(f"{name} has no rows below its header. It needs a row per slide or patient.")
     columns = [title or f"column {i + 1}" for i, title in enumerate(header)]
-    numeric = {c for row in rows[start + 1 :] for c, cell in zip(columns, row, strict=False) if isinstance(cell, int | float)}
+    numeric = {
+        c for row in rows[start + 1 :] for c, cell in zip(columns, row, strict=False) if isinstance(cell, int | float)
+    }
     return Table(name, pd.DataFrame(list(body.values()), list(body), columns, dtype=object), frozenset(numeric))

@@ -98,7 +98,10 @@ def _stream(
     name: str,
     unit: str,
 ) -> None:
-    with progress(name, count, unit) as advance, closing(_read_ahead(read, count, encoder.batch_size, readers)) as batches:
+    with (
+        progress(name, count, unit) as advance,
+        closing(_read_ahead(read, count, encoder.batch_size, readers)) as batches,
+    ):
         for batch in batches:
             if pictures := [picture for picture in batch if picture is not None]:
                 writer.append(encoder(np.stack(pictures)))

@@ -18,7 +18,9 @@ from slidemix.hardware import Hardware
 class Encoder:
     """The network is loaded at its first use, so a rerun with nothing left to embed starts at once."""
 
-    def __init__(self, name: str, spec: EncoderSpec, weights: Path | None, hardware: Hardware, lighter: str = "") -> None:
+    def __init__(
+        self, name: str, spec: EncoderSpec, weights: Path | None, hardware: Hardware, lighter: str = ""
+    ) -> None:
         self.name, self.spec, self.hardware = name, spec, hardware
         self.local_weights = weights
         self._weights = weights_file(self.spec, weights, lighter)

@@ -75,7 +75,9 @@ def audit(task: Task, model: pd.DataFrame, others: Mapping[str, pd.DataFrame]) -
         theirs = draws(table)
         own, lead = figure(theirs), figure(ours - theirs)
         beats_chance = own["low"] is not None and own["low"] > task.chance
-        close = (lead["low"] or 0) <= 0 or theirs[:, 0].mean() - task.chance >= ABOUT_AS_WELL * (ours[:, 0].mean() - task.chance)
+        close = (lead["low"] or 0) <= 0 or theirs[:, 0].mean() - task.chance >= ABOUT_AS_WELL * (
+            ours[:, 0].mean() - task.chance
+        )
         results[name] = {
             task.headline: own,
             "model_lead": lead,

@@ -53,7 +53,9 @@ class Explanation:
 
     @classmethod
     def load(cls, folder: Path) -> "Explanation":
-        instances = pd.read_csv(folder / INSTANCES, dtype={"source": str}, keep_default_na=False, na_values={"x": "", "y": ""})
+        instances = pd.read_csv(
+            folder / INSTANCES, dtype={"source": str}, keep_default_na=False, na_values={"x": "", "y": ""}
+        )
         return cls(Summary.model_validate(read_json(folder / SUMMARY)), instances)
 
     def layers(self) -> list[Layer]:

@@ -8,7 +8,9 @@ import numpy as np
 Bounds = tuple[float, float, float, float]  # x, y, width, height
 
 
-def rasterise(values: np.ndarray, coords: np.ndarray, tile: tuple[float, float], bounds: Bounds, size: tuple[int, int]) -> np.ndarray:
+def rasterise(
+    values: np.ndarray, coords: np.ndarray, tile: tuple[float, float], bounds: Bounds, size: tuple[int, int]
+) -> np.ndarray:
     """H × W over `bounds`: the mean of the tiles that cover each pixel, NaN where none does."""
     scale = np.array(size) / bounds[2:]
     starts = np.clip(np.round((coords - bounds[:2]) * scale).astype(int), 0, np.array(size) - 1)
@@ -24,7 +26,9 @@ def rasterise(values: np.ndarray, coords: np.ndarray, tile: tuple[float, float],
     return np.where(counts > 0.5, painted(values.astype(float)) / np.maximum(counts, 1), np.nan)
 
 
-def geojson(scores: Mapping[str, np.ndarray], coords: np.ndarray, tile: tuple[float, float], origin: tuple[float, float]) -> dict[str, Any]:
+def geojson(
+    scores: Mapping[str, np.ndarray], coords: np.ndarray, tile: tuple[float, float], origin: tuple[float, float]
+) -> dict[str, Any]:
     """Tiles for QuPath, which counts from `origin`, the corner of the scanned part."""
     features = []
     for (x, y), values in zip((coords - origin).tolist(), np.column_stack(list(scores.values())).tolist(), strict=True):
@@ -32,7 +36,10 @@ def geojson(scores: Mapping[str, np.ndarray], coords: np.ndarray, tile: tuple[fl
         features.append(
             {
                 "type": "Feature",
-                "geometry": {"type": "Polygon", "coordinates": [[[x, y], [right, y], [right, bottom], [x, bottom], [x, y]]]},
+                "geometry": {
+                    "type": "Polygon",
+                    "coordinates": [[[x, y], [right, y], [right, bottom], [x, bottom], [x, y]]],
+                },
                 "properties": {"objectType": "tile", "measurements": dict(zip(scores, values, strict=True))},
             }
         )

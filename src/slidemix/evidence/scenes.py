@@ -52,7 +52,9 @@ class Scene(BaseModel):
             return slide.read(Region(round(x), round(y), *size), size)
 
 
-def locate(part: Part, header: Header, start: int, pictures: Path | None, slide_mpp: float | None) -> tuple[Scene, np.ndarray | None]:
+def locate(
+    part: Part, header: Header, start: int, pictures: Path | None, slide_mpp: float | None
+) -> tuple[Scene, np.ndarray | None]:
     """The scene, and the file's coordinates in its unit. `pictures` is the slide or cell folder, if known."""
     geometry, coords = header.geometry, header.coords
     stop = start + part.instances - len(part.dropped)

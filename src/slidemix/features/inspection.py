@@ -91,7 +91,11 @@ def find_repeats(files: list[Inspected], patients: dict[str, str]) -> Repeats:
             cell_counts[patients[file.part.id]] += 1
     shared = Counter(pair for own in owners.values() if len(own) <= 20 for pair in combinations(sorted(own), 2))
     twins_by_cells = {pair for pair, count in shared.items() if 2 * count > min(map(cell_counts.__getitem__, pair))}
-    strays = {cell for cell, own in owners.items() if len(own) > 1 and not all(pair in twins_by_cells for pair in combinations(sorted(own), 2))}
+    strays = {
+        cell
+        for cell, own in owners.items()
+        if len(own) > 1 and not all(pair in twins_by_cells for pair in combinations(sorted(own), 2))
+    }
 
     parts, seen = {}, set()
     for file in kept:

@@ -32,14 +32,10 @@ class FeatureWriter:
     def describe_origin(self, origin: Origin) -> None:
         self._file.attrs["origin"] = origin.model_dump_json()
 
-    def describe_tiles(
-        self, coords: np.ndarray, geometry: Geometry, thumbnail: Image.Image, mask: Image.Image
-    ) -> None:
+    def describe_tiles(self, coords: np.ndarray, geometry: Geometry, thumbnail: Image.Image, mask: Image.Image) -> None:
         assert geometry.tile
         self._file["coords"] = coords.astype(np.int64)
-        self._file["coords"].attrs.update(
-            patch_size=self._description.tile_px, patch_size_level0=int(geometry.tile[0])
-        )
+        self._file["coords"].attrs.update(patch_size=self._description.tile_px, patch_size_level0=int(geometry.tile[0]))
         self._file.attrs["geometry"] = geometry.model_dump_json()
         for name, picture, file_format in (("thumbnail", thumbnail, "JPEG"), ("mask", mask, "PNG")):
             encoded = BytesIO()

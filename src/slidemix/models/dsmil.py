@@ -35,7 +35,9 @@ class Dsmil(QueryAggregator):
             embeddings.append((weights @ v).flatten())
             attention.append(weights.mean(0))
             critical_logits.append(highest)
-        return Pooled(torch.stack(embeddings), torch.cat(attention) if scores else None, kept=torch.stack(critical_logits))
+        return Pooled(
+            torch.stack(embeddings), torch.cat(attention) if scores else None, kept=torch.stack(critical_logits)
+        )
 
     def losses(self, pooled: Pooled, classes: Tensor | None) -> dict[str, Tensor]:
         if classes is None:

@@ -35,14 +35,19 @@ def headline(explanation: Explanation) -> str:
         if column in ("predicted", "risk", "label") and value not in ("", None):
             p = explanation.summary.prediction.get(f"{start}p_{value}") if column == "predicted" else None
             shown = f"{value:.3g}" if isinstance(value, float) else value
-            said.append(f"{prefix} {'labelled' if column == 'label' else column} {shown}".strip() + ("" if p is None else f" (p = {p:.2f})"))
+            said.append(
+                f"{prefix} {'labelled' if column == 'label' else column} {shown}".strip()
+                + ("" if p is None else f" (p = {p:.2f})")
+            )
     unfamiliar = ["unlike the training cohort"] if explanation.summary.prediction["unfamiliar"] else []
     return f"{explanation.summary.id}: {', '.join(said + unfamiliar)}"
 
 
 def shown_layers(explanation: Explanation) -> list[Layer]:
     """The evidence for the prediction first, then the attention maps."""
-    layers = [layer for layer in explanation.layers() if not layer.signed or layer.column == explanation.summary.main_evidence]
+    layers = [
+        layer for layer in explanation.layers() if not layer.signed or layer.column == explanation.summary.main_evidence
+    ]
     return sorted(layers, key=lambda layer: not layer.signed)
 
 
@@ -68,7 +73,9 @@ def _coords(explanation: Explanation, scene: Scene) -> np.ndarray:
 
 def _geojson(explanation: Explanation, scene: Scene) -> str:
     assert scene.tile and scene.bounds
-    scores = {name: column.to_numpy() for name, column in explanation.instances.iloc[scene.start : scene.stop, 3:].items()}
+    scores = {
+        name: column.to_numpy() for name, column in explanation.instances.iloc[scene.start : scene.stop, 3:].items()
+    }
     origin = scene.bounds[:2] if scene.bounds_are_the_scans else (0, 0)
     return json.dumps(geojson(scores, _coords(explanation, scene), scene.tile, origin))
 
@@ -76,7 +83,9 @@ def _geojson(explanation: Explanation, scene: Scene) -> str:
 def overlay(explanation: Explanation, scene: Scene, layer: Layer, under: Image.Image) -> Image.Image:
     """The layer in colour over the slide in grey, so that no stain is mistaken for a score."""
     assert scene.tile and scene.bounds
-    raster = rasterise(layer.values[scene.start : scene.stop], _coords(explanation, scene), scene.tile, scene.bounds, under.size)
+    raster = rasterise(
+        layer.values[scene.start : scene.stop], _coords(explanation, scene), scene.tile, scene.bounds, under.size
+    )
     colours = colour_scale(layer).to_rgba(np.nan_to_num(raster), bytes=True)
     colours[..., 3] = np.where(np.isnan(raster), 0, 255 * OPACITY)
     return Image.alpha_composite(under.convert("L").convert("RGBA"), Image.fromarray(colours))
@@ -120,7 +129,9 @@ def _draw_top_instances(explanation: Explanation, folder: Path) -> None:
     for layer, top in zip(layers[:2], tops, strict=False):
         for rank, row in enumerate(top, 1):
             if row in pictures:
-                pictures[row].save(folder / "top" / f"{'evidence' if layer.signed else 'attention'}-{rank}.png", compress_level=1)
+                pictures[row].save(
+                    folder / "top" / f"{'evidence' if layer.signed else 'attention'}-{rank}.png", compress_level=1
+                )
 
     side, gap = 160, 46
     sheet = Image.new("RGB", (TOP * (side + 4) + 20, len(layers) * (side + gap) + 44), "white")
@@ -137,7 +148,12 @@ def _draw_top_instances(explanation: Explanation, folder: Path) -> None:
             x = 12 + rank * (side + 4)
             if row in pictures:
                 sheet.paste(pictures[row].resize((side, side)), (x, y))
-            write(x + side / 2, y + side + 14, f"{layer.values[row]:+.3f}" if layer.signed else f"{layer.values[row]:.1f}×", ha="center")
+            write(
+                x + side / 2,
+                y + side + 14,
+                f"{layer.values[row]:+.3f}" if layer.signed else f"{layer.values[row]:.1f}×",
+                ha="center",
+            )
     figure.figimage(np.asarray(sheet))
     save_figure(figure, folder / "gallery.png")
 

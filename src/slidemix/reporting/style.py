@@ -38,6 +38,17 @@ METRIC_NAMES = {
     "correlation": "Correlation",
     "c_index": "C-index",
 }
+LEADING_METRICS = (
+    "auroc",
+    "balanced_accuracy",
+    "accuracy",
+    "macro_f1",
+    "quadratic_kappa",
+    "r2",
+    "mae",
+    "correlation",
+    "c_index",
+)
 
 _SETTINGS: Any = {
     "axes.prop_cycle": matplotlib.cycler(linestyle=["-", "--", ":", "-."]) * matplotlib.cycler(color=COLOURS),
@@ -84,7 +95,9 @@ def embedded_picture(picture: Image.Image, longest_px: int) -> str:
 def with_interval(figure: dict[str, Any] | None, signed: bool = False) -> str:
     if not figure or figure["value"] is None:
         return "undefined"
-    value, low, high = (f"{figure[key]:{'+' if signed else ''}.3f}".replace("-", "−") for key in ("value", "low", "high"))
+    value, low, high = (
+        f"{figure[key]:{'+' if signed else ''}.3f}".replace("-", "−") for key in ("value", "low", "high")
+    )
     return f"{value} ({low} to {high})"
 
 

@@ -15,7 +15,16 @@ from slidemix.progress import say
 LOCK = ".slidemix.lock"
 # What a change of settings or inputs outdates. Features and models carry their own stamps.
 RESULTS = (
-    *("run.json", "model.json", "metrics.json", "analysis.json", "report.html", "figures", "explanations", "inputs.csv"),
+    *(
+        "run.json",
+        "model.json",
+        "metrics.json",
+        "analysis.json",
+        "report.html",
+        "figures",
+        "explanations",
+        "inputs.csv",
+    ),
     *("predictions.csv", "fold_predictions.csv", "history.csv", "routing.csv", "routing_by_epoch.csv"),
     *("comparison.csv", "comparison.html", "comparison.svg", "baseline_predictions.csv"),
 )

@@ -20,13 +20,19 @@ def write_histories(folder: Path, folds: Sequence[Fold], ids: Sequence[str]) -> 
             record = read_record(path)
             epochs = np.arange(len(record["training_loss"]))
             curves = {name: record[name] for name in ("training_loss", "validation_loss")}
-            losses.append(pd.DataFrame({"member": member.name, "epoch": epochs, **curves, "chosen": epochs == record["best_epoch"]}))
+            losses.append(
+                pd.DataFrame(
+                    {"member": member.name, "epoch": epochs, **curves, "chosen": epochs == record["best_epoch"]}
+                )
+            )
             weights = read_array(path, "test_expert_weights")
             if weights.size:
                 final.append(_routing(weights, member=member.name, id=[ids[row] for row in fold.test]))
                 names = [ids[row] for row in member.validation]
                 weights = np.concatenate(read_array(path, "validation_expert_weights"))
-                by_epoch.append(_routing(weights, member=member.name, epoch=epochs.repeat(len(names)), id=names * len(epochs)))
+                by_epoch.append(
+                    _routing(weights, member=member.name, epoch=epochs.repeat(len(names)), id=names * len(epochs))
+                )
     for name, tables in (("history", losses), ("routing", final), ("routing_by_epoch", by_epoch)):
         if tables:
             write_csv(folder / f"{name}.csv", pd.concat(tables))

@@ -40,9 +40,7 @@ class TiffReader(Slide):
         coloured = page.samplesperpixel in (3, 4) and page.photometric.name in ("RGB", "YCBCR")
         planes = page.samplesperpixel == 1 and series.sizes.get("channel") == 3 and page.dtype == np.uint8
         if not (coloured or planes) or page.dtype not in (np.uint8, np.uint16):
-            raise InputError(
-                "it is not an 8- or 16-bit colour image: fluorescence and grey scans are not supported"
-            )
+            raise InputError("it is not an 8- or 16-bit colour image: fluorescence and grey scans are not supported")
         if np.prod(page.chunks) > 3 * MAX_SEGMENT_PIXELS:
             raise InputError(f"it stores over {MAX_SEGMENT_PIXELS:,} pixels in one piece. Save it tiled")
         return [list(level.pages[: 3 if planes else 1]) for level in series.levels]

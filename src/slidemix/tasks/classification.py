@@ -63,7 +63,9 @@ class Classification(Task):
     def estimate(self, logits: np.ndarray, fitted: Fitted) -> np.ndarray:
         return softmax(logits.astype(float) + np.log(fitted.prior), axis=1)
 
-    def calibrate(self, estimates: np.ndarray, targets: np.ndarray, fitted: Fitted, settings: DecisionSettings) -> Fitted:
+    def calibrate(
+        self, estimates: np.ndarray, targets: np.ndarray, fitted: Fitted, settings: DecisionSettings
+    ) -> Fitted:
         labels = self.strata(targets)
         slope, offsets = fit_rescaling(estimates, labels, np.array(fitted.prior))
         fitted = Fitted(prior=fitted.prior, slope=slope, offsets=offsets.tolist(), calibration_patients=len(labels))

@@ -60,7 +60,9 @@ class Survival(Task):
         hazards = expit(logits.astype(float) + fitted.prior[INTERVALS:])
         return 1 - np.cumprod(1 - hazards, axis=1).mean(1, keepdims=True)
 
-    def calibrate(self, estimates: np.ndarray, targets: np.ndarray, fitted: Fitted, settings: DecisionSettings) -> Fitted:
+    def calibrate(
+        self, estimates: np.ndarray, targets: np.ndarray, fitted: Fitted, settings: DecisionSettings
+    ) -> Fitted:
         return Fitted(prior=fitted.prior, threshold=float(np.median(estimates)), calibration_patients=len(targets))
 
     def truth_columns(self, targets: np.ndarray) -> dict[str, Any]:

@@ -71,7 +71,9 @@ class Tasks:
         """What a task's column names start with."""
         return f"{task.label}:" if len(self.tasks) > 1 else ""
 
-    def columns(self, estimates: Sequence[np.ndarray], fitted: Sequence[Fitted], targets: np.ndarray | None) -> dict[str, Any]:
+    def columns(
+        self, estimates: Sequence[np.ndarray], fitted: Sequence[Fitted], targets: np.ndarray | None
+    ) -> dict[str, Any]:
         columns = {}
         for i, task in enumerate(self):
             own = ({} if targets is None else task.truth_columns(targets[:, i])) | task.columns(estimates[i], fitted[i])

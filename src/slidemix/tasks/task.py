@@ -71,7 +71,9 @@ class Task(BaseModel, ABC):
     def estimate(self, logits: np.ndarray, fitted: Fitted) -> np.ndarray:
         """n × k values that can be averaged over models."""
 
-    def calibrate(self, estimates: np.ndarray, targets: np.ndarray, fitted: Fitted, settings: DecisionSettings) -> Fitted:
+    def calibrate(
+        self, estimates: np.ndarray, targets: np.ndarray, fitted: Fitted, settings: DecisionSettings
+    ) -> Fitted:
         """Learn from estimates for patients whom the estimating models did not train on."""
         return fitted
 

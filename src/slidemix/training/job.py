@@ -51,7 +51,13 @@ class Job:
     def stamp(self) -> str:
         described = [self.blueprint, self.settings, *self.tasks, *self.fitted]
         data = list(map(bag_name, self.bags)), self.targets.tolist(), self.training_cases
-        return stamp([part.model_dump() for part in described], data, self.seed, self.hardware.precision, self.base and self.base.digest)
+        return stamp(
+            [part.model_dump() for part in described],
+            data,
+            self.seed,
+            self.hardware.precision,
+            self.base and self.base.digest,
+        )
 
     @property
     def is_done(self) -> bool:
@@ -70,7 +76,9 @@ class Job:
             model.adapt_to(*map(torch.from_numpy, self.moments), standardise=self.settings.standardise)
             targets = torch.tensor(self.targets, dtype=torch.float32, device=hardware.device)
             rng = np.random.default_rng(self.seed)
-            trainer = Trainer(model.to(hardware.device), cache, self.tasks, self.fitted, targets, self.settings, hardware, rng)
+            trainer = Trainer(
+                model.to(hardware.device), cache, self.tasks, self.fitted, targets, self.settings, hardware, rng
+            )
             history = trainer.fit(train, validation)
         test = forward_all(model, cache, range(len(self.targets), len(self.bags)), self.settings.token_budget)
         arrays = {

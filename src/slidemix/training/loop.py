@@ -44,7 +44,9 @@ def forward_all(model: BagModel, cache: BagCache, rows: Sequence[int], budget: i
     for group, bags in micro_batches(cache, rows, budget, model.centre.device):
         output = model(bags)
         weights = output.pooled.expert_weights
-        parts.append((output.logits, output.pooled.embedding, torch.empty(len(group), 0) if weights is None else weights))
+        parts.append(
+            (output.logits, output.pooled.embedding, torch.empty(len(group), 0) if weights is None else weights)
+        )
     return Forward(*(torch.cat(part).cpu().numpy() for part in zip(*parts, strict=True)))
 
 

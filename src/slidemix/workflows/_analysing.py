@@ -38,7 +38,11 @@ def analyse(run: Run, study: Study, settings: Settings, control: Run | None = No
     task = study.tasks.tasks[0]
     for title, source in ({"Before CLS-tuning": control, "After CLS-tuning": run} if control else {"": run}).items():
         embeddings = read_array(member_path(source.path, folds[0].members[0]), "test_embeddings")
-        space = {"title": title, "ids": [study.cases[row].id for row in folds[0].test], "map": _map(embeddings, settings)}
+        space = {
+            "title": title,
+            "ids": [study.cases[row].id for row in folds[0].test],
+            "map": _map(embeddings, settings),
+        }
         if control:
             answers = []
             for fold in counted(folds, f"Probing: {title.lower()}", "folds"):
@@ -77,4 +81,10 @@ def _map(embeddings: np.ndarray, settings: Settings) -> list[list[float]] | None
     if len(np.unique(embeddings, axis=0)) < LEAST_MAPPED_CASES or embeddings.shape[1] < 2:
         return None
     perplexity = min(settings.perplexity, (len(embeddings) - 1) / 3)
-    return TSNE(perplexity=perplexity, random_state=settings.seed).fit_transform(embeddings).astype(float).round(3).tolist()
+    return (
+        TSNE(perplexity=perplexity, random_state=settings.seed)
+        .fit_transform(embeddings)
+        .astype(float)
+        .round(3)
+        .tolist()
+    )

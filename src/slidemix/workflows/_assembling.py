@@ -70,7 +70,9 @@ def _panel(experiment: Experiment, fold: Fold) -> Panel:
     left_out = [np.isin(fold.pool, member.validation) for member in fold.members]
     linear = fit_linear(means[fold.pool], targets, study.tasks, fitted, inner, left_out) if share else []
     panel = Panel(study.tasks, fitted, linear, share, Familiarity.fit(means[fold.pool], inner))
-    validations = [(m.validation, read_array(member_path(experiment.path, m), "validation_logits")) for m in fold.members]
+    validations = [
+        (m.validation, read_array(member_path(experiment.path, m), "validation_logits")) for m in fold.members
+    ]
     return panel.calibrated_on(validations, means, study.targets, experiment.settings)
 
 
@@ -88,7 +90,9 @@ def _answer(experiment: Experiment, fold: Fold, panel: Panel, part: str | None =
 def assemble(experiment: Experiment, control: Run | None = None) -> Run:
     """Write the run, run.json last. `control` is set beside the model along with the linear baselines."""
     study, settings, path = experiment.study, experiment.settings, experiment.path
-    inputs = {PROBE: study.moments[0]} | shortcut_inputs(study.cases, list(map(bag_size, study.bags)), settings.covariates)
+    inputs = {PROBE: study.moments[0]} | shortcut_inputs(
+        study.cases, list(map(bag_size, study.bags)), settings.covariates
+    )
     panels, answers, parts = [], [], []
     baselines: dict[str, list[Answer]] = {name: [] for name in inputs}
     with progress("Calibrating and auditing", len(study.folds), "folds") as advance:
@@ -105,14 +109,21 @@ def assemble(experiment: Experiment, control: Run | None = None) -> Run:
     held_out, per_fold = _held_out(study, answers), pd.concat(parts)
     compared = {name: _held_out(study, own) for name, own in baselines.items()}
     if control:
-        compared[CONTROL] = control.table("baseline_predictions.csv").query("predictor == 'model'").drop(columns="predictor")
+        compared[CONTROL] = (
+            control.table("baseline_predictions.csv").query("predictor == 'model'").drop(columns="predictor")
+        )
     write_csv(path / "predictions.csv", held_out.query("repeat == 0").drop(columns=["repeat", *IDENTITY[1:]]))
     write_csv(path / "fold_predictions.csv", per_fold)
-    write_csv(path / "baseline_predictions.csv", pd.concat({"model": held_out} | compared, names=["predictor"]).reset_index(level=0))
+    write_csv(
+        path / "baseline_predictions.csv",
+        pd.concat({"model": held_out} | compared, names=["predictor"]).reset_index(level=0),
+    )
     write_json(path / "metrics.json", _metrics(experiment, held_out, per_fold, compared))
     write_histories(path, study.folds, [case.id for case in study.cases])
     write_inputs(path, study.fates)
-    current = {file for fold in study.folds for file in (panel_path(path, fold), *(member_path(path, m) for m in fold.members))}
+    current = {
+        file for fold in study.folds for file in (panel_path(path, fold), *(member_path(path, m) for m in fold.members))
+    }
     for outdated in set(path.glob("models/r*-f*.safetensors")) - current:
         outdated.unlink()
     Record(
@@ -145,6 +156,8 @@ def _metrics(
         own = tasks.view(task, held_out)
         if len(own):
             others = {name: tasks.view(task, table) for name, table in compared.items()}
-            targets[task.label] = summarise(task, own, tasks.view(task, per_fold), levels) | {"audit": audit(task, own, others)}
+            targets[task.label] = summarise(task, own, tasks.view(task, per_fold), levels) | {
+                "audit": audit(task, own, others)
+            }
     parameters = read_record(member_path(experiment.path, study.folds[0].members[0]))["parameters"]
     return {"targets": targets, "parameters": parameters, "unfamiliar": float(held_out["unfamiliar"].mean())}

@@ -29,7 +29,9 @@ def _from_run(base: Run, study: Study, settings: Settings) -> Bases:
     if base.record.blueprint.tuning:
         raise SlidemixError(f"{base.path} is itself a tuned run. Give --base the run that it was tuned from.")
     if conflicts := "; ".join(study.description.conflicts(base.record.features)):
-        raise SlidemixError(f"These features were not made like the base's ({conflicts}). It needs {base.record.features}.")
+        raise SlidemixError(
+            f"These features were not made like the base's ({conflicts}). It needs {base.record.features}."
+        )
     offered = [(fold, member) for fold in base.record.folds for member in fold.members]
     if settings.base_model is not None:
         if settings.base_model >= len(offered):
@@ -42,18 +44,30 @@ def _from_run(base: Run, study: Study, settings: Settings) -> Bases:
         for member in fold.members:
             # On the same folds this is the matching model, which also left out the same validation patients.
             validation = {study.cases[row].patient for row in member.validation}
-            source_fold, source = min(clean, key=lambda pair: sum(base.record.cases[row].patient in validation for row in pair[0].train(pair[1])))
+            source_fold, source = min(
+                clean,
+                key=lambda pair: sum(base.record.cases[row].patient in validation for row in pair[0].train(pair[1])),
+            )
             path = member_path(base.path, source)
             chosen[member.name] = Base(read_record(path)["stamp"], partial(read_weights, path))
             used.append(source_fold)
-    tuned = {"outputs": study.tasks.outputs, "base_outputs": base.tasks.outputs, "tuning": settings.part(TuningSettings)}
+    tuned = {
+        "outputs": study.tasks.outputs,
+        "base_outputs": base.tasks.outputs,
+        "tuning": settings.part(TuningSettings),
+    }
     return Bases(base.record.blueprint.model_copy(update=tuned), chosen, base.seen(used))
 
 
-def _not_trained_on(fold: Fold, offered: list[tuple[Fold, Member]], base: Run, study: Study, settings: Settings) -> list[tuple[Fold, Member]]:
+def _not_trained_on(
+    fold: Fold, offered: list[tuple[Fold, Member]], base: Run, study: Study, settings: Settings
+) -> list[tuple[Fold, Member]]:
     tested = [study.cases[row] for row in fold.test]
     folds = {id(source): source for source, _ in offered}
-    met = {key: base.seen([source]).among(tested, study.parts, by_id=not settings.distinct_ids) for key, source in folds.items()}
+    met = {
+        key: base.seen([source]).among(tested, study.parts, by_id=not settings.distinct_ids)
+        for key, source in folds.items()
+    }
     if all(met.values()):
         fewest = sorted({case.patient for case in min(met.values(), key=len)})
         raise SlidemixError(
@@ -77,5 +91,11 @@ def _from_file(path: Path, study: Study, settings: Settings) -> Bases:
     width = study.description.width
     _feather_state(path, width)
     base = Base(content_digest([path]), partial(_feather_state, path.absolute(), width))
-    blueprint = Blueprint(settings=FEATHER, in_features=width, outputs=study.tasks.outputs, base_outputs=1, tuning=settings.part(TuningSettings))
+    blueprint = Blueprint(
+        settings=FEATHER,
+        in_features=width,
+        outputs=study.tasks.outputs,
+        base_outputs=1,
+        tuning=settings.part(TuningSettings),
+    )
     return Bases(blueprint, {member.name: base for fold in study.folds for member in fold.members})

@@ -48,7 +48,13 @@ def _embed_one(store: Callable[[], FeatureStore], source: Source, stated_mpp: fl
 
 
 def _store(
-    folder: Path, kind: ImageKind, spec: EncoderSpec, settings: EmbeddingSettings, hardware: HardwareSettings, readers: int, digest: str
+    folder: Path,
+    kind: ImageKind,
+    spec: EncoderSpec,
+    settings: EmbeddingSettings,
+    hardware: HardwareSettings,
+    readers: int,
+    digest: str,
 ) -> FeatureStore:
     encoder = _encoder(settings.encoder, spec, settings.weights, Hardware.choose(hardware), kind, digest)
     return FeatureStore(folder, encoder, kind, settings, readers)
@@ -85,11 +91,17 @@ def embed_all(
             paths[source.id] = current or store.path(source)
             if not current:
                 waiting.append(source)
-        say(f"Embedding {len(waiting)} of {len(sources)} inputs: {store.description}, on {hardware.device} in {hardware.precision}.")
-        many = len(waiting) >= WORTH_PROCESSES and (hardware.device.type != "cpu" or 0 < spec.megabytes < LARGE_MEGABYTES)
+        say(
+            f"Embedding {len(waiting)} of {len(sources)} inputs: {store.description}, on {hardware.device} in {hardware.precision}."
+        )
+        many = len(waiting) >= WORTH_PROCESSES and (
+            hardware.device.type != "cpu" or 0 < spec.megabytes < LARGE_MEGABYTES
+        )
         pool = Pool.choose(settings, len(waiting), worth_starting=many)
         readers = max(1, cores() // pool.workers)
-        in_worker = partial(_store, out, kind, spec, embedding, settings.part(HardwareSettings), readers, encoder.weights_sha256)
+        in_worker = partial(
+            _store, out, kind, spec, embedding, settings.part(HardwareSettings), readers, encoder.weights_sha256
+        )
         embed = partial(_embed_one, in_worker) if pool.workers > 1 or pool.ray else store.embed
         failures = []
         with progress("Embedding", len(waiting), "slides" if kind == "slides" else "folders") as advance:
@@ -113,7 +125,9 @@ def embed_all(
 def _unreadable_cells(name: str, features: Path) -> list[Fate]:
     origin = read_header(features).origin
     assert origin
-    return [Fate(f"{name}/{cell}", "failed", why, str(Path(origin.path, cell))) for cell, why in origin.unreadable.items()]
+    return [
+        Fate(f"{name}/{cell}", "failed", why, str(Path(origin.path, cell))) for cell, why in origin.unreadable.items()
+    ]
 
 
 def _save_mask(features: Path, path: Path) -> None:

@@ -41,7 +41,11 @@ def _voters(run: Run, row: int | None) -> dict[int, list[int]]:
     """The members that speak for a case, by fold: those that tested it, or else that did not train on it."""
     folds = [(i, fold) for i, fold in enumerate(run.record.folds) if row is None or fold.repeat == 0]
     tested = {i: list(range(len(fold.members))) for i, fold in folds if row is None or row in fold.test}
-    unseen = {i: [m for m, member in enumerate(fold.members) if row not in fold.train(member)] for i, fold in folds} if not tested else {}
+    unseen = (
+        {i: [m for m, member in enumerate(fold.members) if row not in fold.train(member)] for i, fold in folds}
+        if not tested
+        else {}
+    )
     return tested or {i: members for i, members in unseen.items() if members}
 
 
@@ -55,7 +59,9 @@ def explain_all(run: Run, subjects: Sequence[Subject], out: Path, settings: Sett
     trained_on = []
     for subject in counted(subjects, "Explaining", "cases"):
         folder, voters = out / "explanations" / file_name(subject.id), _voters(run, subject.row)
-        pictures = {part.id: path for part in subject.bag if (path := slides.get(part.id) or subject.pictures.get(part.id))}
+        pictures = {
+            part.id: path for part in subject.bag if (path := slides.get(part.id) or subject.pictures.get(part.id))
+        }
         mark = stamp(run.record.stamp, bag_name(subject.bag), pictures, settings.slide_mpp)
         if not voters:
             trained_on.append(subject)
@@ -66,7 +72,9 @@ def explain_all(run: Run, subjects: Sequence[Subject], out: Path, settings: Sett
         mean, scores, answers = bag.mean(0, dtype=float)[None], [], []
         for f, members in voters.items():
             linear = dict(enumerate(panel(f).linear))
-            own = {m: score_instances(model(f, m), bag, run.tasks, linear.get(m), panel(f).linear_share) for m in members}
+            own = {
+                m: score_instances(model(f, m), bag, run.tasks, linear.get(m), panel(f).linear_share) for m in members
+            }
             estimates = panel(f).estimates({m: score.logits for m, score in own.items()}, mean)
             answers.append(Answer([0], estimates, panel(f).fitted, panel(f).familiarity.strangeness(mean)))
             scores += own.values()

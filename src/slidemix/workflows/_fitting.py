@@ -88,7 +88,10 @@ def fit(jobs: Sequence[Job], settings: Settings) -> None:
     instances = sum(bag_size(bag) for job in jobs for bag in job.bags)
     pool = Pool.choose(settings, len(jobs), worth_starting=instances > WORTH_PROCESSES)
     waiting = [job for job in jobs if not job.is_done]
-    say(f"Training {len(waiting)} models" + (f"; {len(jobs) - len(waiting)} are done already." if len(waiting) < len(jobs) else "."))
+    say(
+        f"Training {len(waiting)} models"
+        + (f"; {len(jobs) - len(waiting)} are done already." if len(waiting) < len(jobs) else ".")
+    )
     with progress("Training", len(waiting), "models") as advance:
         for _ in pool.map([partial(job, CACHE_BYTES // pool.workers) for job in waiting]):
             advance(1)

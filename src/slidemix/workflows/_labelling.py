@@ -93,7 +93,11 @@ def keep_labelled(entries: list[Entry], tasks: Tasks) -> tuple[list[Entry], list
             kept.append(entry)
             continue
         values = ", ".join(repr(raw.cells[task.label]) for task in tasks if raw.cells[task.label])
-        why = "is not among --classes" if isinstance(tasks.tasks[0], Classification) else "is missing, negative or has no event"
+        why = (
+            "is not among --classes"
+            if isinstance(tasks.tasks[0], Classification)
+            else "is missing, negative or has no event"
+        )
         skipped.append(entry.fate(f"its label {values} {why}" if values else "the row has no label"))
     if not kept:
         raise SlidemixError("No matched row has a usable label. Check --label.")

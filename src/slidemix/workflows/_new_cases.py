@@ -27,7 +27,9 @@ class NewCohort(Cohort):
     pictures: dict[str, Path]  # slides or cell folders, by file id
 
 
-def load_new_cases(run: Run, input: str | Path, table: TableLike | None, settings: Settings, features: Path) -> NewCohort:
+def load_new_cases(
+    run: Run, input: str | Path, table: TableLike | None, settings: Settings, features: Path
+) -> NewCohort:
     """Images are embedded into `features`. A file that cannot be used fails alone."""
     wanted = settings.label or [task.label for task in run.tasks]
     rows = None if table is None else read_cohort_table(table, settings.model_copy(update={"label": wanted}))
@@ -54,7 +56,9 @@ def load_new_cases(run: Run, input: str | Path, table: TableLike | None, setting
         raise SlidemixError(f"No input can be used. {failed[0].file}: {failed[0].reason}.")
     description = common_description(list(files.values()))
     if conflicts := "; ".join(description.conflicts(run.record.features)):
-        raise SlidemixError(f"These features were not made like the run's ({conflicts}). It needs {run.record.features}.")
+        raise SlidemixError(
+            f"These features were not made like the run's ({conflicts}). It needs {run.record.features}."
+        )
     if not (description.encoder and run.record.features.encoder):
         say("No encoder is recorded for these features or for the run's, so they are matched by width alone.")
     cohort = join_cases([entry for entry in entries if entry.source.id in files], files, settings)
@@ -91,7 +95,9 @@ def _from_table(run: Run, rows: Table, found: Found, settings: Settings) -> tupl
     return with_clean_labels(entries, run.tasks), rows_left
 
 
-def _embed(run: Run, found: Found, entries: list[Entry], settings: Settings, out: Path) -> tuple[dict[str, Source], list[Fate]]:
+def _embed(
+    run: Run, found: Found, entries: list[Entry], settings: Settings, out: Path
+) -> tuple[dict[str, Source], list[Fate]]:
     trained = run.record.features
     if not (trained.is_ours and trained.kind):
         raise SlidemixError(

@@ -24,7 +24,13 @@ OPEN_AFTER_TRAINING |= {"weights", "slide_mpp", "kind", "slides", "distinct_ids"
 
 
 class Settings(
-    FoldSettings, EmbeddingSettings, ModelSettings, TuningSettings, TrainingSettings, DecisionSettings, ExecutionSettings
+    FoldSettings,
+    EmbeddingSettings,
+    ModelSettings,
+    TuningSettings,
+    TrainingSettings,
+    DecisionSettings,
+    ExecutionSettings,
 ):
     model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
 

@@ -123,7 +123,9 @@ def join_cases(entries: list[Entry], files: Mapping[str, Inspected], settings: S
         notes = [f"kept in one fold with {twins[entry.patient]}: they share content"] if entry.patient in twins else []
         if (part := repeats.parts.get(entry.source.id)) and part.dropped:
             notes.append(f"{len(part.dropped)} repeated cell images left out")
-        fates.append(replace(entry.fate(), reason="; ".join(notes)) if part else entry.fate(repeats.skipped[entry.source.id]))
+        fates.append(
+            replace(entry.fate(), reason="; ".join(notes)) if part else entry.fate(repeats.skipped[entry.source.id])
+        )
     return Cohort(cases, repeats.parts, fates)
 
 
@@ -140,7 +142,9 @@ def load_study(plan: Plan, features: Mapping[str, Source], settings: Settings) -
     targets, folds = fold_cases(cohort.cases, plan.tasks, settings)
     placed = {file for fold in folds for row in fold.pool + fold.test for file in cohort.cases[row].files}
     fates = [
-        replace(fate, status="skipped", reason="no split names it") if fate.status == "used" and fate.id not in placed else fate
+        replace(fate, status="skipped", reason="no split names it")
+        if fate.status == "used" and fate.id not in placed
+        else fate
         for fate in cohort.fates
     ] + plan.fates
     say(f"{len({case.patient for case in cohort.cases})} patients; {description}. Inputs: {tally(fates)}.")

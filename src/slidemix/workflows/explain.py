@@ -30,8 +30,13 @@ def explain(
     run = run if isinstance(run, Run) else Run.load(run)
     settings = resolve_for_run(options, run.record.settings)
     in_run = out is None or Path(out).resolve() == run.path.resolve()
-    with claim(run.path if in_run else out or "", "run" if in_run else "explanation", overwrite=settings.overwrite or in_run) as folder:
-        subjects, fates = cohort_subjects(run), [Fate(name, "used", "", str(p.path)) for name, p in run.record.parts.items()]
+    with claim(
+        run.path if in_run else out or "", "run" if in_run else "explanation", overwrite=settings.overwrite or in_run
+    ) as folder:
+        subjects, fates = (
+            cohort_subjects(run),
+            [Fate(name, "used", "", str(p.path)) for name, p in run.record.parts.items()],
+        )
         if input is not None:
             new = load_new_cases(run, input, table, settings, folder.path / ("new-features" if in_run else "features"))
             subjects, fates = list({subject.id: subject for subject in _subjects(run, new)}.values()), new.fates
@@ -40,7 +45,9 @@ def explain(
         refused = {part.id for subject in explain_all(run, subjects, folder.path, settings) for part in subject.bag}
         if refused:
             say(f"{len(refused)} files are not explained: every model trained on them.")
-        fates = [replace(f, status="skipped", reason="every model trained on it") if f.id in refused else f for f in fates]
+        fates = [
+            replace(f, status="skipped", reason="every model trained on it") if f.id in refused else f for f in fates
+        ]
         results = Results(folder.path / "explanations" if in_run else folder.path)
         write_inputs(results.path, fates)
         if in_run:
@@ -60,5 +67,7 @@ def _subjects(run: Run, new: NewCohort) -> Iterator[Subject]:
             yield Subject(case.id, bag, rows[0] if rows else None, new.pictures)
             continue
         for row in rows:
-            own = [p if p.path.exists() else p.model_copy(update={"path": moved.get(p.id, p.path)}) for p in run.bag(row)]
+            own = [
+                p if p.path.exists() else p.model_copy(update={"path": moved.get(p.id, p.path)}) for p in run.bag(row)
+            ]
             yield Subject(run.record.cases[row].id, own, row, pictures)

@@ -13,7 +13,9 @@ from slidemix.workflows._study import fold_cases, load_study, plan_study, refuse
 from slidemix.workflows.train import cross_validate, present
 
 
-def run(input: str | Path, table: TableLike, *, label: str | list[str] | None = None, out: str | Path, **options: Any) -> Run:
+def run(
+    input: str | Path, table: TableLike, *, label: str | list[str] | None = None, out: str | Path, **options: Any
+) -> Run:
     """Embed, train, explain and report in one go. The features go to `out/features`."""
     settings = resolve(options | {"label": label})
     plan = plan_study(input, table, settings, Path(out))

@@ -15,7 +15,9 @@ from slidemix.workflows._study import Study, study_of_features
 from slidemix.workflows.train import cross_validate, present
 
 
-def tune(features: str | Path, table: TableLike, *, label: str | list[str] | None = None, out: str | Path, **options: Any) -> Run:
+def tune(
+    features: str | Path, table: TableLike, *, label: str | list[str] | None = None, out: str | Path, **options: Any
+) -> Run:
     """CLS-tune a trained aggregator, beside the control of the same base with only a new head.
 
     `base` is a run or a file of FEATHER weights. Without it, a first stage is trained on each fold's own

@@ -1,0 +1,68 @@
+"""What commands print when they are done."""
+
+from typing import TYPE_CHECKING, Any
+
+import typer
+from rich import box
+from rich.console import Console
+from rich.table import Table
+
+if TYPE_CHECKING:
+    from slidemix.runs.results import Predictions, Results
+
+SOME_FAILED = 3
+MOST_PRINTED_CASES = 20
+
+out = Console(markup=False, highlight=False, emoji=False)
+
+
+def line(text: str) -> None:
+    out.print(text, soft_wrap=True)
+
+
+def table(header: list[str], rows: Any) -> None:
+    grid = Table(box=box.SIMPLE_HEAD, pad_edge=False)
+    for title in header:
+        grid.add_column(title, overflow="fold")
+    for row in rows:
+        grid.add_row(*(f"{cell:.3f}" if isinstance(cell, float) else str(cell) for cell in row))
+    out.print(grid, width=None if out.is_terminal else 200)
+
+
+def figures(results: "Predictions") -> None:
+    from slidemix.reporting import prose
+    from slidemix.reporting.style import LEADING_METRICS, METRIC_NAMES, with_interval
+
+    metrics = results.metrics or {"targets": {}}
+    for task in results.tasks:
+        if summary := metrics["targets"].get(task.label):
+            views = {"pooled": "Pooled (95% interval)", "mean_over_folds": "Mean over folds"}
+            views = {key: title for key, title in views.items() if key in summary}
+            names = [name for name in LEADING_METRICS if name in summary["pooled"]]
+            table(
+                [task.label, *views.values()],
+                ([METRIC_NAMES[n], *(with_interval(summary[v][n]) for v in views)] for n in names),
+            )
+            for sentence in (*prose.comparisons(task, summary), *prose.cautions(task, summary)):
+                line(sentence)
+    if (parameters := metrics.get("parameters")) and parameters["trainable"] < parameters["total"]:
+        line(f"Trainable parameters: {parameters['trainable']:,} of {parameters['total']:,}.")
+
+
+def cases(results: "Predictions") -> None:
+    predictions = results.predictions
+    if len(predictions) <= MOST_PRINTED_CASES:
+        table(list(predictions), predictions.to_numpy().tolist())
+    line(f"Predictions: {results.path / 'predictions.csv'}")
+
+
+def finish(results: "Results", where: str) -> None:
+    line(where)
+    if failed := len(results.failed):
+        line(f"{failed} inputs failed: see {results.path / 'inputs.csv'}")
+        raise typer.Exit(SOME_FAILED)
+
+
+def finish_with_report(results: "Predictions") -> None:
+    figures(results)
+    finish(results, f"Report: {results.path / 'report.html'}")

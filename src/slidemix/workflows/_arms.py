@@ -1,0 +1,101 @@
+"""What a comparison compares: its arms and its tasks, from flags and a TOML file."""
+
+from dataclasses import dataclass
+from itertools import product
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel, ValidationError
+
+from slidemix.cohort.columns import Names
+from slidemix.cohort.folds import FoldSettings
+from slidemix.cohort.tables import TableLike
+from slidemix.errors import SlidemixError, some
+from slidemix.text import refuse_formula
+
+LINEAR_PROBE = "linear-probe"
+TUNINGS = {"tuned-": "frozen", "joint-": "joint", "head-only-": "head-only"}
+SHARED = {*FoldSettings.model_fields, "task", "recipe"}
+
+
+class Layout(BaseModel):
+    """The keys that only a comparison has."""
+
+    model: Names = []
+    label: Names = []
+    metric: str | None = None
+    arm: list[dict[str, Any]] = []
+    grid: dict[str, list[Any]] = {}
+    cohort: list[dict[str, Any]] = []
+
+    @classmethod
+    def take_from(cls, options: dict[str, Any]) -> "Layout":
+        try:
+            return cls(**{name: options.pop(name) for name in cls.model_fields if name in options})
+        except ValidationError as error:
+            problem = error.errors()[0]
+            raise SlidemixError(f"In the comparison, {'.'.join(map(str, problem['loc']))}: {problem['msg']}.") from None
+
+
+@dataclass(frozen=True)
+class Arm:
+    name: str
+    options: dict[str, Any]  # with the plain model's name
+    tuning: str | None = None
+
+    @classmethod
+    def of(cls, options: dict[str, Any]) -> "Arm":
+        options = dict(options)
+        name, model = options.pop("name", None), str(options.get("model", "moa-abmil"))
+        name = str(name or " ".join([model, *(f"{key}={value}" for key, value in options.items() if key != "model")]))
+        refuse_formula(name, "An arm's name")
+        if shared := SHARED & options.keys():
+            raise SlidemixError(
+                f"The arm {name!r} sets {some(shared)}, which all arms must share. Set it at the top of the file."
+            )
+        for prefix, tuning in TUNINGS.items():
+            if model.startswith(prefix):
+                return cls(name, options | {"model": model.removeprefix(prefix)}, tuning)
+        return cls(name, options | {"model": model})
+
+
+def arms_of(layout: Layout) -> list[Arm]:
+    grid = (
+        [dict(zip(layout.grid, values, strict=True)) for values in product(*layout.grid.values())]
+        if layout.grid
+        else []
+    )
+    arms = [Arm.of(options) for options in [*({"model": model} for model in layout.model), *layout.arm, *grid]]
+    if len(arms) < 2 or len({arm.name for arm in arms}) < len(arms):
+        raise SlidemixError(
+            "Give two or more different models with --model, or arms in --config. The first is the baseline."
+        )
+    return arms
+
+
+@dataclass(frozen=True)
+class Question:
+    """One label of one cohort."""
+
+    name: str
+    features: str | Path
+    table: TableLike
+    options: dict[str, Any]
+
+
+def questions_of(layout: Layout, features: str | Path | None, table: TableLike | None) -> list[Question]:
+    cohorts = (
+        [{"features": features, "table": table, "label": label} for label in layout.label or [None]] if features else []
+    )
+    questions = []
+    for cohort in map(dict, cohorts + layout.cohort):
+        if any(cohort.get(key) is None for key in ("features", "table", "label")):
+            raise SlidemixError(
+                "Give FEATURES, TABLE and --label, or [[cohort]] entries with features, table and label."
+            )
+        name = str(cohort.pop("name", cohort["label"]))
+        refuse_formula(name, "A cohort's name")
+        questions.append(Question(name, cohort.pop("features"), cohort.pop("table"), cohort))
+    if not questions or len({question.name for question in questions}) < len(questions):
+        raise SlidemixError("Give FEATURES, TABLE and --label, or [[cohort]] entries that each have their own name.")
+    return questions
