@@ -1,4 +1,4 @@
-"""The models as their papers write them: float32, one bag at a time, dense attention, every expert run.
+"""The models as their papers write them: one bag at a time, dense attention, every expert run.
 
 Each form reads the weights of the real module, so outputs and gradients can be compared directly.
 """
@@ -7,6 +7,8 @@ import math
 
 import torch
 import torch.nn.functional as F
+
+from slidemix.models.attnmisl import kmeans
 
 
 def linear(layer, x):
@@ -31,7 +33,7 @@ def heads(x, count):
 
 
 def rollout(attentions):
-    product = torch.eye(len(attentions[0][0]))
+    product = torch.eye(len(attentions[0][0]), dtype=attentions[0].dtype)
     for a in attentions:
         product = (0.5 * a.mean(0) + 0.5 * torch.eye(len(product))) @ product
     return product[0]
@@ -62,7 +64,7 @@ def nystrom(layer, x, scores=True):
     q = q / math.sqrt(q.shape[-1])
     q_marks, k_marks = (t.reshape(4, 256, -1, t.shape[-1]).mean(2) for t in (q, k))
     f, a, g = (t.softmax(-1) for t in (q @ k_marks.mT, q_marks @ k_marks.mT, q_marks @ k.mT))
-    z, eye = a.mT / (a.sum(-1).max() * a.sum(-2).max()), torch.eye(256)
+    z, eye = a.mT / (a.sum(-1).max() * a.sum(-2).max()), torch.eye(256, dtype=x.dtype)
     for _ in range(6):
         az = a @ z
         z = 0.25 * z @ (13 * eye - az @ (15 * eye - az @ (7 * eye - az)))
@@ -82,7 +84,7 @@ def transmil(m, x, scores=True):
     x, last = nystrom(m.last, torch.cat([x[:1], image.flatten(2)[0].T]), scores)
     if not scores:
         return m.norm(x[0]), None
-    row = torch.zeros(n).index_add(0, torch.arange(side * side) % n, rollout([first, last])[1:]).clamp(min=0)
+    row = x.new_zeros(n).index_add(0, torch.arange(side * side) % n, rollout([first, last])[1:]).clamp(min=0)
     return m.norm(x[0]), row / row.sum()
 
 
@@ -97,8 +99,6 @@ def dsmil(m, x):
 
 
 def attnmisl(m, x):
-    from slidemix.models.attnmisl import kmeans
-
     clusters, h = kmeans(x), m.project(x)
     means = torch.stack([h[clusters == c].mean(0) for c in clusters.unique()])
     return m.embed(torch.softmax(m.keys(means) @ m.cls, 0) @ means), None

@@ -146,10 +146,10 @@ def _by_site(cases: list[Case], strata: np.ndarray, folds: int, seed: int) -> di
 
 
 def _from_split(name: str, split: Split, cases: list[Case]) -> Sides:
-    by_patient, by_file = defaultdict(list), {}
+    by_patient = defaultdict(list)
+    by_file = {file: [row] for row, case in enumerate(cases) for file in case.files}
     for row, case in enumerate(cases):
         by_patient[case.patient].append(row)
-        by_file |= dict.fromkeys(case.files, [row])  # noqa: RUF024  (never changed)
 
     def rows(side: str) -> list[int]:
         ids = [(str(id), without_extension(PureWindowsPath(str(id)).name)) for id in split.get(side, [])]

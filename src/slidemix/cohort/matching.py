@@ -200,5 +200,6 @@ def _refuse_conflict(first: Entry, second: Entry, table: str) -> None:
     values = [[entry.patient, *map(spelling_key, entry.cells.values())] for entry in (first, second)]
     if values[0] != values[1]:
         raise SlidemixError(
-            f"{table}: rows {first.row} and {second.row} both name {first.source.id!r} but differ. Remove the wrong one."
+            f"{table}: rows {first.row} and {second.row} both name {first.source.id!r} but differ. Remove the wrong "
+            "one."
         )

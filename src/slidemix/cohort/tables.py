@@ -5,7 +5,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from io import StringIO
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import charset_normalizer
 import clevercsv
@@ -15,7 +15,7 @@ from python_calamine import CalamineError, CalamineWorkbook
 from slidemix.errors import SlidemixError, some, unknown
 from slidemix.text import tidy
 
-TableLike = str | Path | pd.DataFrame
+TableLike: TypeAlias = str | Path | pd.DataFrame
 
 WORKBOOK_SUFFIXES = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 MAX_MEGABYTES, MAX_ROWS, MAX_CELLS = 200, 1_000_000, 50_000_000

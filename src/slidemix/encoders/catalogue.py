@@ -1,6 +1,6 @@
 """The encoders, as rows of data. A new one is a new entry in `ENCODERS`."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 Rgb = tuple[float, float, float]
@@ -51,7 +51,7 @@ _VIRCHOW = _SWIGLU | {"mlp_ratio": 5.3375}
 
 
 def _gated(repository: str, architecture: str, *row: Any, **more: Any) -> EncoderSpec:
-    return EncoderSpec(repository, architecture, *row, weights_file=_BIN, gated=True, **more)
+    return replace(EncoderSpec(repository, architecture, *row, **more), weights_file=_BIN, gated=True)
 
 
 def _optimus(version: int, licence: str) -> EncoderSpec:

@@ -31,7 +31,7 @@ class Encoder:
     @cached_property
     def network(self) -> Network:
         network = load_network(self.spec, self._weights, self._config).to(self.hardware.device)
-        return network.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        return network.to(memory_format=torch.channels_last)
 
     @cached_property
     def width(self) -> int:

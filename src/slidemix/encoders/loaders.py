@@ -75,7 +75,7 @@ def read_state(path: Path) -> dict[str, Tensor]:
         raise ValueError("it is not a plain file of tensors.") from error
 
 
-def _load_timm(spec: EncoderSpec, state: dict[str, Tensor]) -> nn.Module:
+def _load_timm(spec: EncoderSpec, state: dict[str, Any]) -> nn.Module:
     body = build_timm(spec)
     wanted = body.state_dict().keys()
     renamed = {

@@ -16,7 +16,10 @@ LOWER_IS_BETTER = ("brier", "calibration_error", "mae", "set_size")
 def compare_predictions(
     tasks: Mapping[str, Task], predictions: Mapping[str, Mapping[str, pd.DataFrame]], metric: str | None
 ) -> pd.DataFrame:
-    """One row per task, model and metric. `predictions` are per fold, by task and model; the first model is the baseline."""
+    """One row per task, model and metric. The first model is the baseline.
+
+    `predictions` holds each model's per-fold table, by task and then by model.
+    """
     # One resample of all the patients serves every task, since tasks on one cohort share theirs.
     bootstrap = Bootstrap(group for own in predictions.values() for table in own.values() for group in table["group"])
     rows, headlines = [], []

@@ -41,7 +41,9 @@ def inspect(source: Source) -> Inspected:
         origin_digest=header.origin.digest if header.origin else None,
         instances=len(features),
     )
-    return Inspected(part, header.description, header.pixel_digests, header.origin and header.origin.weights_path)
+    return Inspected(
+        part, header.description, header.pixel_digests, header.origin.weights_path if header.origin else None
+    )
 
 
 def common_description(files: list[Inspected]) -> Description:

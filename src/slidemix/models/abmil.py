@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from slidemix.models.aggregator import Pooled, Query, QueryAggregator, Shape, dense, scoring_vector
-from slidemix.models.bags import Bags
+from slidemix.models.bags import Bags, precise
 from slidemix.models.dropout import Dropout
 
 DROPOUT = 0.25
@@ -58,7 +58,7 @@ class Abmil(QueryAggregator):
         pooled, logits = [], []
         for chunk in bag.split(CHUNK_ROWS):
             h, keys = self._values_and_keys(chunk)
-            logits.append((keys @ self.cls).float())
+            logits.append(precise(keys @ self.cls))
             pooled.append(logits[-1].softmax(0) @ h)
         shares = torch.stack([part.logsumexp(0) for part in logits]).softmax(0)
         return shares @ torch.stack(pooled), torch.cat(logits).softmax(0)

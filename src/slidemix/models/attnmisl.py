@@ -5,7 +5,7 @@ from torch import Tensor, nn
 from torch.nn.functional import one_hot
 
 from slidemix.models.aggregator import Pooled, Query, QueryAggregator, Shape, dense, scoring_vector
-from slidemix.models.bags import Bags
+from slidemix.models.bags import Bags, precise
 
 CLUSTERS = 10
 ITERATIONS = 20
@@ -34,10 +34,10 @@ class AttnMisl(QueryAggregator):
 
     def pool(self, encoded: Bags, query: Query, scores: bool) -> Pooled:
         h, member = encoded.x.tensor_split([HIDDEN], dim=1)
-        shares = [m.float() / m.float().sum(0).clamp(min=1) for m in encoded.split(member)]  # N × 10
+        shares = [precise(m) / precise(m).sum(0).clamp(min=1) for m in encoded.split(member)]  # N × 10
         means = torch.stack([share.T @ part for share, part in zip(shares, encoded.split(h), strict=True)])
         empty = torch.stack([share.sum(0) == 0 for share in shares])
-        weights = query.gate(self.keys(means) @ query.vector).float().masked_fill(empty, -torch.inf).softmax(1)
+        weights = precise(query.gate(self.keys(means) @ query.vector)).masked_fill(empty, -torch.inf).softmax(1)
         attention = torch.cat([(s * w).sum(1) for s, w in zip(shares, weights, strict=True)]) if scores else None
         return Pooled(self.embed((weights[:, :, None] * means).sum(1)), attention)
 

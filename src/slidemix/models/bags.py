@@ -56,10 +56,15 @@ class Bags:
     def softmax(self, logits: Tensor) -> Tensor:
         """ΣN logits to B × ΣN weights. Each row sums to 1 over its own bag, so `weights @ h` pools."""
         own = self.owners(logits.device) == torch.arange(len(self), device=logits.device)[:, None]
-        return logits.float().expand_as(own).masked_fill(~own, -torch.inf).softmax(dim=1)
+        return precise(logits).expand_as(own).masked_fill(~own, -torch.inf).softmax(dim=1)
 
     def mean(self, rows: Tensor) -> Tensor:
         return self.softmax(rows.new_zeros(len(rows))).to(rows.dtype) @ rows
+
+
+def precise(x: Tensor) -> Tensor:
+    """In float32 at least: half precision is too coarse for a softmax over thousands of instances."""
+    return x.to(torch.promote_types(x.dtype, torch.float32))
 
 
 def _joined(parts: Sequence[Tensor]) -> Tensor:

@@ -49,8 +49,9 @@ class ClsTuned(Frozen):
 
     def __init__(self, base: QueryAggregator, settings: TuningSettings) -> None:
         super().__init__(base, frozen=settings.tuning != "joint")
-        for replaced in (base.cls, *base.auxiliary_modules()):
-            replaced.requires_grad_(False)
+        base.cls.requires_grad_(False)
+        for unused in base.auxiliary_modules():
+            unused.requires_grad_(False)
         gates = {"per-head": base.heads, "global": 1, "none": 0}[settings.gate]
         self.cls = nn.Parameter(base.cls.detach().clone())
         self.gamma = nn.Parameter(torch.ones(gates)) if gates else None

@@ -5,7 +5,7 @@ from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
 
 from slidemix.models.aggregator import Pooled, Query, QueryAggregator, Shape, dense
-from slidemix.models.bags import Bags
+from slidemix.models.bags import Bags, precise
 
 QUERY_WIDTH = 128
 
@@ -31,7 +31,7 @@ class Dsmil(QueryAggregator):
             logits, q, v = bag.split(self.parts, dim=1)
             highest, critical = logits.max(dim=0)  # C
             similarity = (q[critical] + query.vector) @ q.T / QUERY_WIDTH**0.5  # C × N
-            weights = query.gate(similarity).float().softmax(dim=1)
+            weights = precise(query.gate(similarity)).softmax(dim=1)
             embeddings.append((weights @ v).flatten())
             attention.append(weights.mean(0))
             critical_logits.append(highest)

@@ -3,6 +3,8 @@
 from torch import Tensor
 from torch.nn.functional import scaled_dot_product_attention
 
+from slidemix.models.bags import precise
+
 
 def split_heads(x: Tensor, heads: int) -> Tensor:
     """N × (H·d) to H × N × d."""
@@ -20,4 +22,4 @@ def attend(q: Tensor, k: Tensor, v: Tensor, key_bias: Tensor | None = None) -> T
 
 
 def similarity(q: Tensor, k: Tensor) -> Tensor:
-    return (q @ k.mT).float() / q.shape[-1] ** 0.5
+    return precise(q @ k.mT) / q.shape[-1] ** 0.5

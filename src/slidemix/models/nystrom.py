@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from torch.nn.functional import conv2d, pad
 
 from slidemix.models.aggregator import Query
+from slidemix.models.bags import precise
 from slidemix.models.dropout import Dropout
 from slidemix.models.heads import attend, merge_heads, similarity, split_heads
 
@@ -40,7 +41,7 @@ class Factors:
         """H × m shares of the landmarks times pinv(M) · G: H × (1 + n)."""
         through = shares[:, None] @ self.inverse
         weights = (similarity(self.landmark_queries, self.keys) + self.token_bias).softmax(-1)
-        return (through @ weights)[:, 0].float()
+        return precise(through @ weights)[:, 0]
 
 
 class NystromLayer(nn.Module):
@@ -59,7 +60,7 @@ class NystromLayer(nn.Module):
         padding = size * LANDMARKS - len(x)
         # The projections have no bias, so a landmark is the projection of its tokens' mean.
         means = pad(normed, (0, 0, size + padding % size, 0)).unflatten(0, (-1, size)).mean(1)
-        counts = pad(means.new_ones(len(means) - 1, dtype=torch.float32), (1, 0), value=padding // size)
+        counts = pad(precise(means.new_ones(len(means) - 1)), (1, 0), value=padding // size)
         token_counts = pad(counts.new_ones(len(x)), (1, 0), value=padding)
         normed = pad(normed, (0, 0, 1, 0))
         queries, keys = split_heads(self.query(means), HEADS), split_heads(self.key(means), HEADS)
@@ -103,7 +104,7 @@ class NystromLayer(nn.Module):
 
 
 def _pseudo_inverse(logits: Tensor, counts: Tensor) -> Tensor:
-    """Of M = softmax(logits), where landmark j stands for counts[j] equal ones. Always in float32."""
+    """Of M = softmax(logits), where landmark j stands for counts[j] equal ones. Never in half precision."""
     with torch.autocast(logits.device.type, enabled=False):
         m = (logits + counts.log()).softmax(-1)
         single = m / counts.clamp(min=1)  # the weight on one of the equal landmarks

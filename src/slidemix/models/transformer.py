@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from slidemix.models.aggregator import Pooled, Query, QueryAggregator, Shape, dense
-from slidemix.models.bags import Bags
+from slidemix.models.bags import Bags, precise
 from slidemix.models.dropout import Dropout
 from slidemix.models.heads import attend, merge_heads, similarity, split_heads
 
@@ -47,7 +47,7 @@ class Layer(nn.Module):
         pooled, rows = [], []
         for probe, itself, instances in zip(folded, own, normed, strict=True):
             logits = [probe @ itself[:, None], query.gate(probe @ instances.T)]
-            weights = torch.cat(logits, dim=1).float().softmax(1)  # H × (1 + N)
+            weights = precise(torch.cat(logits, dim=1)).softmax(1)  # H × (1 + N)
             pooled.append(weights[:, :1] * itself + weights[:, 1:] @ instances)  # H × W
             rows.append(weights.mean(0))
         values = torch.stack(pooled, dim=1) @ self.value.weight.unflatten(0, (HEADS, -1)).mT  # H × B × d

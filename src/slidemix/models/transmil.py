@@ -1,6 +1,7 @@
 """TransMIL (Shao et al. 2021): two Nyström layers with a convolutional position encoding between."""
 
 from math import isqrt
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -16,11 +17,11 @@ class Ppeg(nn.Module):
 
     def __init__(self, width: int) -> None:
         super().__init__()
-        self.convolutions = nn.ModuleList(nn.Conv2d(width, width, k, groups=width) for k in (7, 5, 3))
+        self.convolutions: Any = nn.ModuleList(nn.Conv2d(width, width, k, groups=width) for k in (7, 5, 3))
 
     def forward(self, tiles: Tensor) -> Tensor:
         side, width = isqrt(len(tiles)), tiles.shape[1]
-        large, middle, small = self.convolutions.children()
+        large, middle, small = self.convolutions
         kernel = large.weight + pad(middle.weight, (1,) * 4) + pad(small.weight, (2,) * 4)  # one pass
         image = tiles.reshape(1, side, side, width).permute(0, 3, 1, 2)
         mixed = conv2d(image, kernel, large.bias + middle.bias + small.bias, padding=3, groups=width)

@@ -7,6 +7,7 @@ import numpy as np
 from matplotlib.cm import ScalarMappable
 from matplotlib.colors import Normalize
 from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
 from PIL import Image
 
 from slidemix.errors import InputError
@@ -115,7 +116,7 @@ def _heatmaps(explanation: Explanation, scene: Scene) -> Figure:
         if layer:
             unit = "against  ←  logits  →  for" if layer.signed else "times an even share"
             bar = figure.add_axes(box(left + 30, 50, step - 84, 10))
-            figure.colorbar(colour_scale(layer), bar, orientation="horizontal", label=unit).locator.set_params(nbins=5)
+            figure.colorbar(colour_scale(layer), bar, orientation="horizontal", label=unit, ticks=MaxNLocator(5))
     return figure
 
 

@@ -51,7 +51,10 @@ def cautions(task: Task, summary: dict[str, Any]) -> Iterator[str]:
     elif own["low"] <= task.chance:
         yield f"The model is not measurably better than chance at “{task.label}”."
     elif own["low"] == 1:
-        yield f"Every patient was ranked rightly, so resampling gives {metric} no interval. With {summary['patients']} patients the true figure may well be lower."
+        yield (
+            f"Every patient was ranked rightly, so resampling gives {metric} no interval. With {summary['patients']} "
+            "patients the true figure may well be lower."
+        )
     for name, other in summary.get("audit", {}).items():
         if other["is_shortcut"]:
             yield (
@@ -71,16 +74,25 @@ def comparisons(task: Task, summary: dict[str, Any]) -> Iterator[str]:
                 if lead["high"] < 0
                 else "not measurably different from"
             )
-            yield f"It is {verdict} {said}: the difference in {METRIC_NAMES[task.headline]} is {with_interval(lead, signed=True)}."
+            yield (
+                f"It is {verdict} {said}: the difference in {METRIC_NAMES[task.headline]} is "
+                f"{with_interval(lead, signed=True)}."
+            )
 
 
 def run_cautions(about: About, unfamiliar: float) -> Iterator[str]:
     if unfamiliar > 4 * FALSE_ALARMS:
-        yield f"{unfamiliar:.0%} of the cases are unlike the training cohort; about {FALSE_ALARMS:.0%} would be usual. Their predictions may not hold."
+        yield (
+            f"{unfamiliar:.0%} of the cases are unlike the training cohort; about {FALSE_ALARMS:.0%} would be usual. "
+            "Their predictions may not hold."
+        )
     if not isinstance(about, Record):
         return
     if not about.columns["patient"] and all([case.patient] == case.files for case in about.cases):
-        yield "The table has no patient column, so each file counts as its own patient. If some share a patient, these figures are too high."
+        yield (
+            "The table has no patient column, so each file counts as its own patient. If some share a patient, these "
+            "figures are too high."
+        )
     for i, task in enumerate(about.tasks):
         if isinstance(task, Classification) and not all(fitted[i].plausible_from for fitted in about.fitted):
             fewest = min(fitted[i].calibration_patients for fitted in about.fitted)
@@ -95,14 +107,16 @@ def methods(about: About) -> str:
     said = []
     if features.mpp:
         said.append(
-            f"Tissue was cut into tiles of {features.tile_px} px at {features.mpp:g} µm/px, with {features.overlap:.0%} overlap."
+            f"Tissue was cut into tiles of {features.tile_px} px at {features.mpp:g} µm/px, with "
+            f"{features.overlap:.0%} overlap."
         )
     if features.encoder:
         instance = {"cells": "cell image", "slides": "tile", None: "instance"}[features.kind]
         said.append(f"Each {instance} was embedded into {features.width} features with {features.encoder}.")
     else:
         said.append(
-            f"The files held {features.width} features per instance and recorded no encoder, so they were matched by width alone."
+            f"The files held {features.width} features per instance and recorded no encoder, so they were matched by "
+            "width alone."
         )
     routing = (
         f" (top-{s['top_k']} {s['router']} routing, balance weight {s['balance']:g})"
@@ -111,16 +125,16 @@ def methods(about: About) -> str:
     )
     optimiser = {"adamw": "AdamW", "adam": "Adam"}[s["optimiser"]]
     said.append(
-        f"One bag per {s['unit']} went to a {model_name(about)}{routing}, trained with {optimiser} ({s['schedule']} learning "
-        f"rate {s['learning_rate']:g}, weight decay {s['weight_decay']:g}, up to {s['step_bags']} bags a step) for at most {s['epochs']} epochs."
+        f"One bag per {s['unit']} went to a {model_name(about)}{routing}, trained with {optimiser} ({s['schedule']} "
+        "learning "
+        f"rate {s['learning_rate']:g}, weight decay {s['weight_decay']:g}, up to {s['step_bags']} bags a step) for at "
+        f"most {s['epochs']} epochs."
     )
+    kept = f"{s['least_kept']:.0%} to {s['most_kept']:.0%}"
     aids = {
         "standardised features": s["standardise"],
         "class weights": s["class_weights"] and any(isinstance(task, Classification) for task in about.tasks),
-        f"a random {s['least_kept']:.0%} to {s['most_kept']:.0%} of each bag of up to {s['subsample_up_to']} instances": s[
-            "least_kept"
-        ]
-        < 1,
+        f"a random {kept} of each bag of up to {s['subsample_up_to']} instances": s["least_kept"] < 1,
         f"{s['feature_dropout']:.0%} feature dropout": s["feature_dropout"],
         "a moving average of the weights": s["average_epochs"],
     }
@@ -132,8 +146,10 @@ def methods(about: About) -> str:
         )
     if isinstance(about, Record):
         said.append(
-            f"Evaluation used {protocol(about)}; no patient was on two sides of a split. Each test prediction is the mean of "
-            f"{len(about.folds[0].members)} model(s). The stopping epoch, feature scaling, calibration and thresholds came from "
+            f"Evaluation used {protocol(about)}; no patient was on two sides of a split. Each test prediction is the "
+            "mean of "
+            f"{len(about.folds[0].members)} model(s). The stopping epoch, feature scaling, calibration and thresholds "
+            "came from "
             "training patients only."
         )
     else:
@@ -144,6 +160,7 @@ def methods(about: About) -> str:
     return " ".join(
         [
             *said,
-            f"Intervals are 95% percentile intervals from {RESAMPLES:,} resamples of the patients. Seed {s['seed']}. Software: {versions}.",
+            f"Intervals are 95% percentile intervals from {RESAMPLES:,} resamples of the patients. Seed {s['seed']}. "
+            f"Software: {versions}.",
         ]
     )

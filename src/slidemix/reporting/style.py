@@ -11,6 +11,7 @@ from typing import Any
 import jinja2
 import matplotlib
 from matplotlib.figure import Figure
+from matplotlib.rcsetup import cycler
 from PIL import Image
 
 from slidemix.files import atomically, write_text
@@ -51,7 +52,7 @@ LEADING_METRICS = (
 )
 
 _SETTINGS: Any = {
-    "axes.prop_cycle": matplotlib.cycler(linestyle=["-", "--", ":", "-."]) * matplotlib.cycler(color=COLOURS),
+    "axes.prop_cycle": cycler(linestyle=["-", "--", ":", "-."]) * cycler(color=COLOURS),
     "axes.spines.top": False,
     "axes.spines.right": False,
     "axes.titlesize": 10,

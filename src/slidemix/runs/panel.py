@@ -38,7 +38,7 @@ class Panel:
     def estimates(self, logits: dict[int, np.ndarray], means: np.ndarray) -> Estimates:
         """From the logits of some or all members, by their position."""
         mean = averaged([self._uncalibrated(member, own, means) for member, own in logits.items()])
-        return [task.calibrated(*own) for task, *own in zip(self.tasks, mean, self.fitted, strict=True)]
+        return [task.calibrated(own, fitted) for task, own, fitted in zip(self.tasks, mean, self.fitted, strict=True)]
 
     def calibrated_on(
         self,

@@ -30,7 +30,7 @@ class Seen(BaseModel):
 
     @classmethod
     def of(cls, cases: Iterable[Case], parts: dict[str, Part], inherited: Iterable["Seen"] = ()) -> "Seen":
-        patients, digests = set(), set()
+        patients, digests = set[str](), set[str]()
         for case in cases:
             patients.add(case.patient)
             digests.update(*(parts[file].digests for file in case.files))

@@ -43,7 +43,8 @@ class Predictions(Results):
 
     def table(self, name: str) -> pd.DataFrame:
         """Ids and classes stay text: `007` is not 7, and `NA` is not missing."""
-        text, numbers = [*_TEXT], []
+        text = [*_TEXT]
+        numbers: list[str] = []
         for task in self.tasks:
             own = [self.tasks.prefix(task) + column for column in ("label", "predicted", "plausible", "event")]
             (text if isinstance(task, Classification) else numbers).extend(own)

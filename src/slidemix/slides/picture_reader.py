@@ -1,5 +1,6 @@
 """PNG, JPEG and BMP slides, which can only be decoded whole."""
 
+from collections.abc import Callable
 from functools import cached_property
 from pathlib import Path
 
@@ -11,7 +12,7 @@ from slidemix.slides.reader import WHITE, Slide, as_rgb
 MAX_PIXELS = 1_000_000_000
 
 # Image.open would apply Pillow's process-wide size limit, which is below a real slide's size.
-FORMATS = {
+FORMATS: dict[str, Callable[[Path], Image.Image]] = {
     ".png": PngImagePlugin.PngImageFile,
     ".jpg": JpegImagePlugin.JpegImageFile,
     ".jpeg": JpegImagePlugin.JpegImageFile,

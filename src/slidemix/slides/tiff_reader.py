@@ -12,6 +12,7 @@ from PIL import Image
 from slidemix.errors import InputError
 from slidemix.slides.reader import Slide, as_rgb
 
+COLOUR = tifffile.PHOTOMETRIC.RGB, tifffile.PHOTOMETRIC.YCBCR
 CACHE_BYTES = 256 * 2**20
 MAX_SEGMENT_PIXELS = 1_000_000_000
 MICRONS = {"µm": 1.0, "μm": 1.0, "um": 1.0, "nm": 1e-3, "mm": 1e3, "cm": 1e4, "m": 1e6}
@@ -37,7 +38,7 @@ class TiffReader(Slide):
         """Each level's pages: one in colour, or one each for red, green and blue."""
         series = max(self._file.series, key=lambda series: series.size)
         page = series.keyframe
-        coloured = page.samplesperpixel in (3, 4) and page.photometric.name in ("RGB", "YCBCR")
+        coloured = page.samplesperpixel in (3, 4) and page.photometric in COLOUR
         planes = page.samplesperpixel == 1 and series.sizes.get("channel") == 3 and page.dtype == np.uint8
         if not (coloured or planes) or page.dtype not in (np.uint8, np.uint16):
             raise InputError("it is not an 8- or 16-bit colour image: fluorescence and grey scans are not supported")

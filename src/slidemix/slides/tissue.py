@@ -12,9 +12,10 @@ from scipy import ndimage
 from slidemix.errors import InputError
 
 STAIN_CHROMA = 0.035  # spread between colour channels, as a share of the glass's brightness
+WALL_DEPTH = 0.018
 GAP_UM = 100  # gaps this wide inside tissue, such as fat cells, belong to it
 SPECK_UM = 60
-PEN_ROUGHNESS = 0.035  # ink lies smooth on glass; blue and green stains show the tissue's grain
+PEN_ROUGHNESS = 0.009  # ink lies smooth on glass; blue and green stains show the tissue's grain
 
 
 @dataclass(frozen=True)
@@ -28,11 +29,13 @@ def find_tissue(overview: np.ndarray, mpp: float, *, reject_ink: bool = True) ->
     if np.mean(overview.max(axis=2) < 40) > 0.6 and np.mean(overview.min(axis=2) > 180) < 0.02:
         raise InputError("its background is dark, as in a fluorescence scan. Only brightfield is supported")
     red, green, blue = colour = np.moveaxis(overview, 2, 0) / _glass(overview)[:, None, None]
-    stained = np.ptp(colour, axis=0) > STAIN_CHROMA
+    # The walls of fat cells are too thin to colour a pixel, but show as faint pink lines.
+    walls = (ndimage.black_tophat(green, 5) > WALL_DEPTH) & (red - green > WALL_DEPTH / 3)
+    stained = (np.ptp(colour, axis=0) > STAIN_CHROMA) | walls
     ink = _ink(red, green, blue) if reject_ink else np.zeros_like(stained)
     mask = _without_specks(stained & ~ink, (SPECK_UM / mpp) ** 2)
     side = 2 * round(GAP_UM / mpp / 2) + 1
-    mask = ndimage.minimum_filter(ndimage.maximum_filter(mask, side), side)
+    mask = ndimage.minimum_filter(ndimage.maximum_filter(np.pad(mask, side), side), side)[side:-side, side:-side]
     return Tissue(mask & ~ink, ink)
 
 
@@ -62,7 +65,7 @@ def _ink(red: np.ndarray, green: np.ndarray, blue: np.ndarray) -> np.ndarray:
     if not count:
         return candidates
     mean = ndimage.uniform_filter(brightness, 3)
-    smooth = np.abs(brightness - mean) < PEN_ROUGHNESS / 4
+    smooth = np.abs(brightness - mean) < PEN_ROUGHNESS
     is_pen = np.bincount(marks[smooth], minlength=count + 1) > 0.4 * np.bincount(marks.ravel())
     is_pen[0] = False
     return ndimage.maximum_filter(is_pen[marks], 7)  # with the stroke's pale rim

@@ -74,7 +74,7 @@ class Tasks:
     def columns(
         self, estimates: Sequence[np.ndarray], fitted: Sequence[Fitted], targets: np.ndarray | None
     ) -> dict[str, Any]:
-        columns = {}
+        columns: dict[str, Any] = {}
         for i, task in enumerate(self):
             own = ({} if targets is None else task.truth_columns(targets[:, i])) | task.columns(estimates[i], fitted[i])
             columns |= {self.prefix(task) + name: values for name, values in own.items()}

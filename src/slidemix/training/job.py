@@ -72,7 +72,7 @@ class Job:
         train, validation = range(self.training_cases), range(self.training_cases, len(self.targets))
         with torch.random.fork_rng(devices=[]):
             torch.manual_seed(self.seed)
-            model = self.blueprint.build(self.base and self.base.state())
+            model = self.blueprint.build(self.base.state() if self.base else None)
             model.adapt_to(*map(torch.from_numpy, self.moments), standardise=self.settings.standardise)
             targets = torch.tensor(self.targets, dtype=torch.float32, device=hardware.device)
             rng = np.random.default_rng(self.seed)

@@ -38,7 +38,7 @@ def analyse(run: Run, study: Study, settings: Settings, control: Run | None = No
     task = study.tasks.tasks[0]
     for title, source in ({"Before CLS-tuning": control, "After CLS-tuning": run} if control else {"": run}).items():
         embeddings = read_array(member_path(source.path, folds[0].members[0]), "test_embeddings")
-        space = {
+        space: dict[str, Any] = {
             "title": title,
             "ids": [study.cases[row].id for row in folds[0].test],
             "map": _map(embeddings, settings),

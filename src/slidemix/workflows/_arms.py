@@ -85,11 +85,11 @@ class Question:
 
 def questions_of(layout: Layout, features: str | Path | None, table: TableLike | None) -> list[Question]:
     cohorts = (
-        [{"features": features, "table": table, "label": label} for label in layout.label or [None]] if features else []
+        [{"features": features, "table": table, "label": label} for label in layout.label or [""]] if features else []
     )
     questions = []
     for cohort in map(dict, cohorts + layout.cohort):
-        if any(cohort.get(key) is None for key in ("features", "table", "label")):
+        if not (cohort.get("features") and cohort.get("label")) or cohort.get("table") is None:
             raise SlidemixError(
                 "Give FEATURES, TABLE and --label, or [[cohort]] entries with features, table and label."
             )

@@ -72,7 +72,8 @@ def _not_trained_on(
         fewest = sorted({case.patient for case in min(met.values(), key=len)})
         raise SlidemixError(
             f"The base has seen {len(fewest)} of the patients that fold {fold.name} tests: {some(fewest)}. Use a base "
-            "from other patients or on the same folds, or leave out --base. If only the ids are alike, use --distinct-ids."
+            "from other patients or on the same folds, or leave out --base. If only the ids are alike, use "
+            "--distinct-ids."
         )
     return [(source, member) for source, member in offered if not met[id(source)]]
 

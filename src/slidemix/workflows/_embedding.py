@@ -92,7 +92,8 @@ def embed_all(
             if not current:
                 waiting.append(source)
         say(
-            f"Embedding {len(waiting)} of {len(sources)} inputs: {store.description}, on {hardware.device} in {hardware.precision}."
+            f"Embedding {len(waiting)} of {len(sources)} inputs: {store.description}, on {hardware.device} in "
+            f"{hardware.precision}."
         )
         many = len(waiting) >= WORTH_PROCESSES and (
             hardware.device.type != "cpu" or 0 < spec.megabytes < LARGE_MEGABYTES

@@ -10,7 +10,7 @@ import numpy as np
 
 from slidemix.errors import InputError, SlidemixError
 from slidemix.evidence.explanation import INSTANCES, SUMMARY, Explanation, Summary, tabulate
-from slidemix.evidence.scores import score_instances
+from slidemix.evidence.scores import Scores, score_instances
 from slidemix.features.bags import Bag, bag_name, load_bag
 from slidemix.features.inspection import inspect
 from slidemix.files import read_json, stamp, write_csv, write_json
@@ -69,7 +69,8 @@ def explain_all(run: Run, subjects: Sequence[Subject], out: Path, settings: Sett
         if _is_current(folder, mark, subject, overwrite=settings.overwrite):
             continue
         bag = _load_unchanged(subject.bag)
-        mean, scores, answers = bag.mean(0, dtype=float)[None], [], []
+        mean, answers = bag.mean(0, dtype=float)[None], []
+        scores: list[Scores] = []
         for f, members in voters.items():
             linear = dict(enumerate(panel(f).linear))
             own = {

@@ -57,7 +57,8 @@ def embedding_estimate(entries: Sequence[Entry], sizes: Mapping[str, Size], kind
     minutes = count * spec.gflops / _gflops_per_second(hardware) / 60
     duration = f"{minutes / 60:,.1f} hours" if minutes > 90 else f"{max(1, round(minutes))} min"
     return (
-        f"{said} With {name} ({spec.megabytes:,} MB of weights) on {hardware.device}, embedding would take at least about "
+        f"{said} With {name} ({spec.megabytes:,} MB of weights) on {hardware.device}, embedding would take at least "
+        "about "
         f"{duration} and write {count * spec.width * 4 / 1e6:,.0f} MB."
         + (f" Lighter: {LIGHTER_ENCODERS[kind]}." if minutes > 90 and spec.gflops > 30 else "")
     )

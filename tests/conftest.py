@@ -1,0 +1,110 @@
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+import timm
+import torch
+from hypothesis import settings
+from safetensors.torch import save_file
+
+import slidemix
+
+from generated import QUICK, cell_cohort, feature_cohort, slide_cohort
+
+settings.register_profile("quick", max_examples=30, deadline=None, derandomize=True, database=None)
+settings.load_profile("quick")
+torch.set_num_threads(1)  # these tensors are too small to share out
+
+
+@pytest.fixture(autouse=True)
+def seeded():
+    torch.manual_seed(0)
+
+
+@pytest.fixture(scope="session")
+def data():
+    if not os.environ.get("SLIDEMIX_DATA"):
+        pytest.skip("needs the real data: set SLIDEMIX_DATA to its folder")
+    return Path(os.environ["SLIDEMIX_DATA"]).absolute()
+
+
+@pytest.fixture(scope="session")
+def tiny(tmp_path_factory):
+    """Options for a small encoder with random weights, in timm's published layout."""
+    folder = tmp_path_factory.mktemp("encoder")
+    torch.manual_seed(0)
+    shape = {"img_size": 32, "embed_dim": 16, "depth": 1, "num_heads": 2, "patch_size": 8}
+    model = timm.create_model("vit_tiny_patch16_224", num_classes=3, global_pool="avg", **shape)
+    save_file(model.state_dict(), folder / "model.safetensors")
+    preprocessing = {"input_size": [3, 32, 32], "interpolation": "bilinear", "mean": [0.5] * 3, "std": [0.5] * 3}
+    config = {"architecture": "vit_tiny_patch16_224", "global_pool": "avg", "model_args": shape}
+    (folder / "config.json").write_text(json.dumps(config | {"pretrained_cfg": preprocessing}))
+    return {"encoder": "generated/tiny", "weights": folder}
+
+
+def _trained(folder, make, command, **options):
+    table = make(folder / "input")
+    run = command(folder / "input", table, label="diagnosis", out=folder / "run", **(QUICK | options))
+    return SimpleNamespace(input=folder / "input", table=table, run=run)
+
+
+@pytest.fixture(scope="session")
+def features(tmp_path_factory):
+    """A mixture trained on 36 patients with two feature files each. Tests must not change it."""
+    folder = tmp_path_factory.mktemp("features")
+    return _trained(
+        folder, lambda path: feature_cohort(path, 36, slides=2), slidemix.train, seeds=2, fold_column="fold"
+    )
+
+
+@pytest.fixture(scope="session")
+def slides(tmp_path_factory, tiny):
+    return _trained(tmp_path_factory.mktemp("slides"), slide_cohort, slidemix.run, tile_px=64, epochs=25, **tiny)
+
+
+@pytest.fixture(scope="session")
+def cells(tmp_path_factory, tiny):
+    return _trained(tmp_path_factory.mktemp("cells"), cell_cohort, slidemix.run, epochs=25, **tiny)
+
+
+@pytest.fixture
+def cli(capsys, monkeypatch):
+    """Run the command line in this process: the exit status, and all that it printed."""
+    from slidemix.cli import main
+
+    def call(*arguments):
+        monkeypatch.setattr(sys, "argv", ["slidemix", *map(str, arguments)])
+        with pytest.raises(SystemExit) as stop:
+            main()
+        return stop.value.code, "".join(capsys.readouterr())
+
+    return call
+
+
+@pytest.fixture
+def process():
+    """Start the command line as a process of its own."""
+    started = []
+
+    def start(*arguments, **options):
+        command = [sys.executable, "-m", "slidemix", *map(str, arguments)]
+        started.append(
+            subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, **options)
+        )
+        return started[-1]
+
+    yield start
+    for child in started:
+        child.kill()
+        child.communicate()
+
+
+@pytest.fixture
+def quick_config(tmp_path):
+    path = tmp_path / "quick.toml"
+    path.write_text("".join(f"{name} = {value}\n" for name, value in QUICK.items()))
+    return path

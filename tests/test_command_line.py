@@ -1,0 +1,146 @@
+import shutil
+import signal
+import subprocess
+import sys
+import time
+
+import pytest
+
+import slidemix
+
+from generated import QUICK, feature_cohort, slide_cohort, write_bag
+
+COMMANDS = ["demo", "run", "check", "embed", "train", "tune", "compare", "predict", "explain", "report", "view", "list"]
+
+
+@pytest.fixture
+def training(tmp_path, quick_config):
+    feature_cohort(tmp_path / "f").to_csv(tmp_path / "t.csv", index=False)
+    return "train", tmp_path / "f", tmp_path / "t.csv", "--label", "diagnosis", "--config", quick_config
+
+
+def test_help_does_not_import_torch():
+    script = f"""
+import sys
+from typer.testing import CliRunner
+from slidemix.cli import app
+assert all(CliRunner().invoke(app, [*command, "--help"]).exit_code == 0 for command in [[], *zip({COMMANDS})])
+print("torch" in sys.modules)
+"""
+    assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "False"
+    assert all(callable(getattr(slidemix, name)) for name in COMMANDS[:-1])
+
+
+def test_list(cli):
+    status, said = cli("list")
+    assert status == 0 and all(
+        word in said for word in ("midnight", "3072", "MIT", "gated", "transmil", "ct-mil-paper")
+    )
+
+
+def test_flags_win_over_the_file_and_earlier_work_is_safe(cli, training, tmp_path):
+    command = *training, "--out", tmp_path / "run", "--model", "mean"
+    status, said = cli(*command, "--epochs", 2)
+    assert status == 0 and "AUROC" in said and f"Report: {tmp_path / 'run' / 'report.html'}" in said
+    settings = slidemix.load(tmp_path / "run").record.settings
+    assert (settings["epochs"], settings["width"], settings["standardise"]) == (2, 16, True)
+    before = (tmp_path / "run" / "predictions.csv").read_bytes()
+
+    assert "Training 0 models; 3 are done" in cli(*command, "--epochs", 2)[1]
+    refusals = [cli(*command, "--epochs", 3)]
+    write_bag(tmp_path / "f" / "P00.h5", [[1] * 8])
+    refusals.append(cli(*command, "--epochs", 2))
+    assert all(status == 2 and "--overwrite" in said for status, said in refusals)
+    assert (tmp_path / "run" / "predictions.csv").read_bytes() == before
+    assert "Training 2 models." in cli(*command, "--epochs", 2, "--folds", 2, "--overwrite")[1]
+    assert len(list(tmp_path.glob("run/models/*"))) == 4
+
+    assert cli("predict", tmp_path / "run", tmp_path / "f", "--out", tmp_path / "run")[0] == 2
+    assert cli("explain", tmp_path / "run", tmp_path / "f" / "P01.h5")[0] == cli("report", tmp_path / "run")[0] == 0
+    (tmp_path / "thesis").mkdir()
+    (tmp_path / "thesis" / "report.html").write_text("mine")
+    assert (
+        cli(*training, "--out", tmp_path / "thesis")[0] == 2
+        and (tmp_path / "thesis" / "report.html").read_text() == "mine"
+    )
+
+
+def test_a_failed_slide_gives_status_3_and_check_foretells_it(cli, slides, tiny, tmp_path, quick_config):
+    table = slide_cohort(tmp_path / "s", 7)
+    (tmp_path / "s" / "s0-6.tiff").write_text("torn")
+    table.assign(site="A").to_csv(tmp_path / "t.csv", index=False)
+    common = tmp_path / "s", tmp_path / "t.csv", "--label", "diagnosis", "--tile-px", 64, "--config", quick_config
+    status, said = cli("check", *common, "--encoder", "resnet18")
+    assert status == 3 and "6 used, 0 skipped, 1 failed" in said and "About 72 tiles" in said
+    assert ["pos", "A", "0.50", "3"] in [line.split() for line in said.splitlines()]
+    status, said = cli("check", *common, "--folds", 4)
+    assert status == 2 and "Would be refused" in said and "fewer patients than the 4 folds" in said
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["quick.toml", "s", "t.csv"]
+    status, said = cli(
+        "run", *common, "--encoder", tiny["encoder"], "--weights", tiny["weights"], "--out", tmp_path / "run"
+    )
+    assert status == 3 and slidemix.load(tmp_path / "run").failed[["id", "row"]].to_numpy().tolist() == [["s0-6", "8"]]
+
+
+def test_check_on_features_and_cells(features, cells, tmp_path):
+    assert slidemix.check(features.input, features.table, label="diagnosis").counts["files"].tolist() == [36, 36]
+    assert "144 cell images" in str(slidemix.check(cells.input))
+    shutil.copytree(features.input, tmp_path / "f")
+    write_bag(tmp_path / "f" / "P00-0.h5", [[float("nan")] * 8])
+    checked = slidemix.check(tmp_path / "f")
+    assert checked.refusals and "1 failed: it holds NaN" in str(checked)
+
+
+def wait_for(folder, pattern, child):
+    while not list(folder.glob(pattern)):
+        assert child.poll() is None, child.communicate()[0]
+        time.sleep(0.005)
+
+
+def test_killed_interrupted_and_doubled_runs_end_as_an_unbroken_one(
+    process, slides, tiny, tmp_path, quick_config, monkeypatch
+):
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")
+    slides.table.to_csv(tmp_path / "t.csv", index=False)
+    command = (
+        "run",
+        slides.input,
+        tmp_path / "t.csv",
+        "--label",
+        "diagnosis",
+        "--tile-px",
+        64,
+        "--epochs",
+        25,
+        "--workers",
+        1,
+    )
+    command += (
+        "--config",
+        quick_config,
+        "--encoder",
+        tiny["encoder"],
+        "--weights",
+        tiny["weights"],
+        "--out",
+        tmp_path / "run",
+    )
+    wait_for(tmp_path, "run/features/*.h5", child := process(*command))
+    child.kill()
+    wait_for(
+        tmp_path,
+        "run/models/r0-f1-m0.safetensors",
+        child := process(*command, preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)),
+    )
+    child.send_signal(signal.SIGINT)
+    said = child.communicate()[0]
+    assert child.returncode == 130 and "the same command resumes" in said and "Traceback" not in said
+    both = [process(*command), process(*command)]
+    assert [child.wait() for child in both] == [0, 0]
+    assert (tmp_path / "run" / "predictions.csv").read_bytes() == (slides.run.path / "predictions.csv").read_bytes()
+    assert not list(tmp_path.rglob("*.partial"))
+
+
+def test_demo_runs_the_whole_pipeline(tmp_path, tiny):
+    run = slidemix.demo(tmp_path / "demo", patients=6, **(QUICK | tiny))
+    assert len(run.predictions) == 6 and len(list(run.path.glob("explanations/*/heatmap*.png"))) == 7

@@ -1,0 +1,205 @@
+import json
+import shutil
+
+import h5py
+import numpy as np
+import pandas as pd
+import pytest
+import tifffile
+import torch
+from PIL import Image
+
+import slidemix
+from slidemix.evidence.agreement import divergence, top_overlaps
+from slidemix.evidence.explanation import Explanation
+from slidemix.evidence.maps import rasterise
+from slidemix.evidence.scores import score_instances
+from slidemix.features.reading import read_features, read_header
+from slidemix.models.catalogue import AGGREGATORS
+from slidemix.models.cls_tuning import TuningSettings, cls_tuned
+from slidemix.reporting.case_pictures import overlay
+from slidemix.tasks.classification import Classification
+from slidemix.tasks.targets import Tasks
+from slidemix.training.linear import Linear
+
+from generated import GLASS, PURPLE, QUICK, slide_cohort, tissue, write_bag
+
+THREE = Tasks([Classification(label="y", classes=list("abc"))])
+
+
+def explanation(folder, case):
+    return Explanation.load(folder / "explanations" / case)
+
+
+@pytest.mark.parametrize("instances", [1, 2, 7])
+@pytest.mark.parametrize("name", [*AGGREGATORS, "moa-abmil+transmil+dsmil", "tuned"])
+def test_evidence_is_the_slope_of_the_class_logit_away_from_the_training_mean(name, instances):
+    model = slidemix.build_model("moa-abmil" if name == "tuned" else name, 4, 3, width=16, rank=2)
+    model = (cls_tuned(model, 3, TuningSettings()) if name == "tuned" else model).eval()
+    model.adapt_to(torch.randn(4), torch.ones(4), standardise=False)
+    bag, linear = torch.randn(instances, 4), Linear(np.random.default_rng(0).normal(size=(4, 3)), np.zeros(3))
+    scores = score_instances(model, bag.numpy(), THREE, linear, 0.25)
+
+    def lead(row, step):
+        moved = bag.double()
+        moved[row] += step * (moved[row] - model.training_mean)
+        logits = 0.75 * model.double()([moved]).logits[0].detach().numpy() + 0.25 * linear(moved.mean(0).numpy())
+        return logits - logits.mean()
+
+    expected = [(lead(row, 1e-6) - lead(row, -1e-6)) / 2e-6 for row in range(instances)]
+    assert np.column_stack(list(scores.evidence.values())) == pytest.approx(np.array(expected), abs=1e-4)
+    assert scores.attention.sum() == pytest.approx(1, abs=1e-5)
+
+
+def test_planted_tiles_rank_first_in_the_table_the_picture_and_the_geojson(slides):
+    for case in slides.table.query("diagnosis == 'pos'").itertuples():
+        folder, own = slides.run.path / "explanations" / case.slide, explanation(slides.run.path, case.slide)
+        assert own.instances.loc[own.top("evidence_pos", 1)[0], ["x", "y"]].tolist() == [case.x, case.y]
+        tiles = json.loads((folder / "tiles.geojson").read_text())["features"]
+        top = max(tiles, key=lambda tile: tile["properties"]["measurements"]["evidence_pos"])
+        assert top["geometry"]["coordinates"][0][::2] == [
+            [case.x, case.y],
+            [case.x + 64, case.y + 64],
+            [case.x, case.y],
+        ]
+        assert np.asarray(Image.open(folder / "top" / "evidence-1.png")).mean((0, 1)) == pytest.approx(PURPLE, abs=15)
+        layer = next(layer for layer in own.layers() if layer.column == "evidence_pos")
+        drawn = np.asarray(overlay(own, own.summary.scenes[0], layer, Image.new("RGB", (4, 3), "white"))).astype(int)
+        assert np.unravel_index((drawn[..., 0] - drawn[..., 2]).argmax(), (3, 4)) == (case.y // 64, case.x // 64)
+
+
+def test_cohort_cases_are_explained_by_the_models_that_tested_them(slides):
+    for row in slides.run.predictions.itertuples():
+        summary = explanation(slides.run.path, row.id).summary
+        assert summary.models == [f"r0-f{row.fold}-m0"] and summary.prediction["p_pos"] == pytest.approx(
+            row.p_pos, abs=1e-5
+        )
+
+
+def test_a_renamed_cohort_file_is_known_and_traced_to_its_slides(features, tmp_path):
+    shutil.copy(features.input / "P05-1.h5", tmp_path / "renamed.h5")
+    slidemix.explain(features.run, tmp_path / "renamed.h5", out=tmp_path / "e")
+    own = explanation(tmp_path / "e", "P05")
+    sizes = [len(read_features(features.input / f"P05-{i}.h5")) for i in (0, 1)]
+    assert list(own.instances["source"]) == ["P05-0"] * sizes[0] + ["P05-1"] * sizes[1]
+    assert own.summary.models == ["r0-f2-m0", "r0-f2-m1"]
+    assert set(own.top("evidence_pos", 2)) <= {0, 1, sizes[0], sizes[0] + 1}
+    bag = torch.tensor(np.concatenate([read_features(features.input / f"P05-{i}.h5") for i in (0, 1)]))
+    first = features.run.model(features.run.record.folds[2].members[0])([bag], scores=True).pooled
+    for expert in own.summary.experts:  # one named model's, not a mean over models
+        assert own.instances[f"attention_expert_{expert}"].to_numpy() == pytest.approx(
+            first.expert_attention[expert], abs=1e-6
+        )
+
+
+def test_training_patients_of_a_fixed_split_are_explained_by_the_models_that_left_them_out(features, tmp_path):
+    table = features.table.assign(split=np.where(features.table["fold"] == 0, "test", "train"))
+    run = slidemix.train(features.input, table, label="diagnosis", split_column="split", out=tmp_path, **QUICK)
+    slidemix.explain(run)
+    for member in run.record.folds[0].members:
+        assert {tuple(explanation(tmp_path, run.record.cases[row].id).summary.models) for row in member.validation} == {
+            (member.name,)
+        }
+
+
+def test_a_new_slides_heatmap_has_the_tiles_and_probability_of_its_prediction(slides, tmp_path):
+    slide_cohort(tmp_path / "new", 2, seed=2)
+    predicted = slidemix.predict(slides.run, tmp_path / "new", out=tmp_path / "p").predictions
+    slidemix.explain(slides.run, tmp_path / "new", out=tmp_path / "e")
+    own = explanation(tmp_path / "e", "s2-1")
+    assert (
+        own.summary.prediction["p_pos"] == pytest.approx(predicted["p_pos"][1], abs=1e-5)
+        and len(own.summary.models) == 3
+    )
+    assert np.array_equal(own.instances[["x", "y"]], read_header(tmp_path / "p" / "features" / "s2-1.h5").coords)
+
+
+@pytest.mark.parametrize("tile", [64, 128])
+def test_marks_near_the_corners_of_a_large_slide_with_bounds(slides, tmp_path, tile):
+    """Scanned at two scales, so that tiles have two level-0 sizes. Its first row and column of file tiles are unscanned."""
+    pixels = np.full((7013, 10007, 3), GLASS, np.uint8)
+    last = [256 + (side - 256) // tile * tile - tile for side in (10007, 7013)]
+    marks = [(256, 256), (last[0], last[1])]
+    for x, y in [(256, 256), (last[0] - 3 * tile, last[1] - 2 * tile)]:
+        pixels[y : y + 3 * tile, x : x + 4 * tile] = tissue(3 * tile, 4 * tile, seed=x)
+    for x, y in marks:
+        pixels[y : y + tile, x : x + tile] = tissue(tile, tile, PURPLE)
+    stored = (
+        pixels[y : y + 256, x : x + 256] if x and y else None for y in range(0, 7013, 256) for x in range(0, 10007, 256)
+    )
+    tifffile.imwrite(
+        tmp_path / "big.tiff", stored, shape=pixels.shape, dtype=np.uint8, tile=(256, 256), compression="zstd"
+    )
+    slidemix.explain(slides.run, tmp_path / "big.tiff", slide_mpp=32 / tile, out=tmp_path / "e")
+
+    own = explanation(tmp_path / "e", "big")
+    [scene], top = own.summary.scenes, own.top("evidence_pos", 2)
+    assert scene.bounds[:2] == (256, 256) and sorted(map(tuple, own.instances.loc[top, ["x", "y"]].to_numpy())) == marks
+    assert np.array_equal(own.picture(max(top)), tissue(tile, tile, PURPLE))
+    tiles = json.loads((tmp_path / "e" / "explanations" / "big" / "tiles.geojson").read_text())["features"]
+    assert tiles[0]["geometry"]["coordinates"][0][0] == [0, 0]  # QuPath counts from the bounds
+    thumbnail = np.asarray(scene.thumbnail().convert("L"))
+    raster = rasterise(
+        own.instances.index.isin(top),
+        own.instances[["x", "y"]].to_numpy(),
+        scene.tile,
+        scene.bounds,
+        thumbnail.shape[::-1],
+    )
+    for half in (np.s_[:100], np.s_[-100:]):
+        assert np.argwhere(raster[half] > 0.5).mean(0) == pytest.approx(
+            np.argwhere(thumbnail[half] < 110).mean(0), abs=1
+        )
+
+
+def test_uniform_attention_is_flat(features, tmp_path):
+    write_bag(
+        tmp_path / "even.h5",
+        1 + 1e-4 * np.random.default_rng(0).normal(size=(6, 8)),
+        256 * np.argwhere(np.ones((3, 2))),
+    )
+    slidemix.explain(features.run, tmp_path / "even.h5", out=tmp_path / "e")
+    own = explanation(tmp_path / "e", "even")
+    drawn = np.asarray(overlay(own, own.summary.scenes[0], own.layers()[0], Image.new("RGB", (30, 20))))
+    assert np.ptp(drawn, axis=(0, 1)).max() <= 1 and own.summary.scenes[0].tile == (256, 256)
+    assert (tmp_path / "e" / "explanations" / "even" / "heatmap.png").exists()
+
+
+def test_stamps_microns_become_pixels_where_the_slide_is_at_hand(slides, tmp_path):
+    table = slide_cohort(tmp_path / "slides", 2, seed=3)
+    slidemix.predict(slides.run, tmp_path / "slides", out=tmp_path / "p")
+    ours = tmp_path / "p" / "features" / "s3-1.h5"
+    with h5py.File(tmp_path / "s3-1.h5", "w") as file:
+        file.update(feats=read_features(ours)[::-1], coords=0.5 * read_header(ours).coords[::-1])
+        file.attrs.update(unit="um", tile_size_um=32.0)
+    for out, options, scale in (("without", {}, 0.5), ("with", {"slides": tmp_path / "slides"}, 1)):
+        slidemix.explain(slides.run, tmp_path / "s3-1.h5", out=tmp_path / out, **options)
+        own = explanation(tmp_path / out, "s3-1")
+        assert (
+            own.instances.loc[own.top("evidence_pos", 1)[0], ["x", "y"]].tolist()
+            == (scale * table.loc[1, ["x", "y"]]).tolist()
+        )
+        assert own.instances["x"].iloc[0] == scale * 192  # the file's own order
+        assert (tmp_path / out / "explanations" / "s3-1" / "tiles.geojson").exists() == (scale == 1)
+
+
+def test_cells_get_a_gallery_and_the_experts_a_scatter(cells):
+    folder = cells.run.path / "explanations" / "Patient 1"
+    top = pd.read_csv(folder / "instances.csv").nlargest(2, "evidence_pos")
+    assert set(top["source"]) == {"Patient 1/0.png", "Patient 1/1.png"}
+    assert np.array_equal(
+        Image.open(folder / "top" / "evidence-1.png"), Image.open(cells.input / top["source"].iloc[0])
+    )
+    assert (folder / "gallery.png").exists() and (folder / "experts.png").exists()
+
+
+def test_agreement():
+    a, b = np.array([0.5, 0.5, 0, 0]), np.array([0, 0.5, 0.5, 0])
+    assert [divergence(a, a), divergence(a, b), divergence(a, a[::-1])] == pytest.approx([0, 0.5, 1])
+    ranks = np.arange(100.0)
+    assert top_overlaps(ranks, np.roll(ranks, -5))[:3] == pytest.approx([0, 0, 1 / 3])
+
+
+def test_overlapping_tiles_are_averaged():
+    raster = rasterise(np.array([1.0, 3.0]), np.array([[10, 0], [11, 0]]), (2, 1), (10, 0, 4, 1), (4, 1))
+    assert raster[0] == pytest.approx([1, 2, 3, np.nan], nan_ok=True)

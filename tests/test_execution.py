@@ -1,0 +1,54 @@
+"""Work on other processes gives what it gives here."""
+
+import os
+import signal
+from functools import partial
+
+import numpy as np
+import pytest
+import ray
+
+import slidemix
+from slidemix.execution.pool import Pool
+from slidemix.features.reading import read_features
+
+from generated import QUICK
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("RAY_USAGE_STATS_ENABLED", "0")
+        yield ray.init(address="local", num_cpus=2, include_dashboard=False, _node_ip_address="127.0.0.1").address_info[
+            "address"
+        ]
+        ray.shutdown()
+
+
+@pytest.fixture(params=["processes", "ray"])
+def elsewhere(request):
+    return {"ray": request.getfixturevalue("cluster")} if request.param == "ray" else {"workers": 2}
+
+
+def test_results_equal_the_local_ones(slides, tiny, tmp_path, elsewhere):
+    options = QUICK | tiny | elsewhere | {"tile_px": 64, "epochs": 25}
+    slidemix.embed(slides.input, out=tmp_path / "f", **options)
+    assert np.array_equal(
+        read_features(tmp_path / "f" / "s0-5.h5"), read_features(slides.run.path / "features" / "s0-5.h5")
+    )
+    run = slidemix.train(tmp_path / "f", slides.table, label="diagnosis", out=tmp_path / "run", **options)
+    assert run.predictions.equals(slides.run.predictions)
+
+
+def test_a_killed_worker_loses_nothing(cluster, tmp_path):
+    def piece(number):
+        if number == 1 and not (tmp_path / "died").exists():
+            (tmp_path / "died").touch()
+            os.kill(os.getpid(), signal.SIGKILL)
+        return number
+
+    work = [partial(piece, number) for number in range(3)]
+    assert sorted(Pool(2, 0, cluster).map(work)) == [0, 1, 2]
+    (tmp_path / "died").unlink()
+    with pytest.raises(slidemix.SlidemixError, match="Finished work is kept"):
+        list(Pool(2, 0, None).map(work))

@@ -1,0 +1,138 @@
+"""What every model in the catalogue must do."""
+
+from copy import deepcopy
+
+import pytest
+import torch
+from safetensors.torch import load, save
+from torch.nn.functional import cross_entropy
+from torch.testing import assert_close
+
+from slidemix import SlidemixError, build_model
+from slidemix.models.catalogue import AGGREGATORS
+
+import textbook
+
+MIXED = "moa-abmil+abmil+transmil+transmil"
+NAMES = [*AGGREGATORS, *(f"moa-{name}" for name in AGGREGATORS), MIXED, "ensemble-clam-sb", "concat-abmil"]
+
+
+def small(name, **settings):
+    return build_model(name, 6, 3, **({"width": 16, "attention_width": 8, "rank": 2} | settings))
+
+
+def bags(*lengths):
+    return [torch.randn(n, 6) for n in lengths]
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_packed_equals_one_at_a_time_with_a_score_for_each_instance(name):
+    model, each = small(name).eval(), bags(1, 2, 7, 1025)
+    with torch.no_grad():
+        packed, single = model(each, scores=True), [model([bag], scores=True) for bag in each]
+    assert packed.logits.shape == (4, 3)
+    assert_close(packed.logits, torch.cat([output.logits for output in single]), atol=1e-5, rtol=1e-4)
+    for bag, scores, alone in zip(each, packed.pooled.attention.split([1, 2, 7, 1025]), single, strict=True):
+        assert_close(scores, alone.pooled.attention, atol=1e-5, rtol=1e-4)
+        assert len(scores) == len(bag) and scores.min() >= 0 and scores.sum() == pytest.approx(1, abs=1e-4)
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_order_matters_only_where_declared(name):
+    model, [bag], order = small(name, top_k=4).eval(), bags(40), torch.randperm(40)
+    before, after = model([bag], scores=True), model([bag[order]], scores=True)
+    assert model.aggregator.order_free == ("transmil" not in name)
+    assert torch.allclose(before.logits, after.logits, atol=1e-5) == model.aggregator.order_free
+    if model.aggregator.order_free:
+        assert_close(before.pooled.attention[order], after.pooled.attention)
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_no_parameter_is_dead(name):
+    """In float64, where a gradient that cancels is far below one that is merely small."""
+    model, labels = small(name, top_k=4).double(), torch.tensor([0, 1, 2, 0])
+    output = model([bag.double() for bag in bags(1, 2, 7, 30)])
+    model.loss(output, cross_entropy(output.logits, labels, reduction="none"), labels).mean().backward()
+    assert [key for key, p in model.named_parameters() if p.grad is None or p.grad.abs().max() < 1e-12] == []
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_saved_weights_give_the_same_logits(name):
+    model, fresh, each = small(name).eval(), small(name).eval(), bags(3, 9)
+    model.adapt_to(torch.randn(6), torch.rand(6) + 1, standardise=True)
+    fresh.load_state_dict(load(save(model.state_dict())))
+    assert torch.equal(model(each).logits, fresh(each).logits)
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_learns_a_planted_signal(name):
+    def batch(size):
+        labels, each = torch.arange(size) % 2, bags(*[6] * size)
+        for bag, label in zip(each, labels, strict=True):
+            bag[torch.randint(6, ()), :3] += 8 * label
+        return each, labels
+
+    model = small(name, experts=2, width=32)
+    optimiser = torch.optim.Adam(model.parameters(), 1e-3 if "ilra" in name else 1e-2)
+    for _ in range(45):
+        each, labels = batch(8)
+        output = model(each)
+        optimiser.zero_grad()
+        model.loss(output, cross_entropy(output.logits, labels, reduction="none"), labels).mean().backward()
+        optimiser.step()
+    each, labels = batch(40)
+    assert (model.eval()(each).logits.argmax(1) == labels).float().mean() >= 0.85
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_trains_in_bfloat16(name):
+    model, each, labels = small(name, top_k=4).eval(), bags(2, 20), torch.tensor([0, 1])
+    with torch.autocast("cpu", torch.bfloat16):
+        output = model(each, scores=True)
+        loss = model.loss(output, cross_entropy(output.logits, labels, reduction="none"), labels).mean()
+    loss.backward()
+    assert_close(output.logits, model(each).logits, atol=0.1, rtol=0.1)
+    assert all(p.grad.isfinite().all() for p in model.parameters())
+
+
+@pytest.mark.parametrize(("name", "width"), [*((name, 16) for name in AGGREGATORS), ("transmil", 512)])
+def test_equals_its_textbook_form_in_outputs_scores_and_gradients(name, width):
+    """225 tiles leave TransMIL with empty landmarks, 255 pad to a square past 256, and 700 fill three each."""
+    model, each = small(name, width=width).eval(), bags(*((1, 2, 7, 225, 255, 700) if width == 16 else (40, 300)))
+    ours = model(each, scores=True)
+    # In float64: torch's float32 CPU gradient is wrong for the textbook's narrow grouped convolution.
+    exact = deepcopy(model).double()
+    theirs = [textbook.aggregate(exact.aggregator, bag.double()) for bag in each]
+    logits = exact.head(torch.stack([embedding for embedding, _ in theirs]))
+    assert_close(ours.logits, logits, atol=1e-5, rtol=1e-4, check_dtype=False)
+    if theirs[0][1] is not None:  # for the transformers this is the dense N × N rollout
+        assert_close(ours.pooled.attention, torch.cat([a for _, a in theirs]), atol=1e-6, rtol=1e-3, check_dtype=False)
+    gradients = (
+        torch.autograd.grad(result.square().sum(), list(own.parameters()), materialize_grads=True)
+        for result, own in ((ours.logits, model), (logits, exact))
+    )
+    assert_close(*gradients, atol=2e-5, rtol=1e-3, check_dtype=False)
+
+
+@pytest.mark.parametrize(
+    ("name", "millions"),
+    [
+        ("mean", 0.43),
+        ("abmil", 0.69),
+        ("transmil", 2.54),
+        ("clam-sb", 0.79),
+        ("moa-abmil", 3.15),
+        ("moa-transmil", 10.56),
+    ],
+)
+def test_parameter_counts_are_the_papers(name, millions):
+    assert round(build_model(name, 768, 4).count_parameters()["total"] / 1e6, 2) == millions
+
+
+def test_mistyped_names_get_the_nearest():
+    with pytest.raises(SlidemixError, match="Did you mean 'moa-abmil'"):
+        build_model("moa-abml", 6, 2)
+    with pytest.raises(SlidemixError, match="Did you mean 'width'"):
+        build_model("abmil", 6, 2, widht=32)
+    with pytest.raises(SlidemixError, match="only 2 experts"):
+        build_model("moa-abmil+max", 6, 2, top_k=3)
