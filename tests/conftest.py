@@ -100,7 +100,8 @@ def process():
     yield start
     for child in started:
         child.kill()
-        child.communicate()
+        child.wait()
+        child.stdout.close()
 
 
 @pytest.fixture

@@ -17,7 +17,7 @@ EXAMPLES = sorted((Path(__file__).parents[1] / "examples").glob("*.toml"))
 def test_arms_share_folds_and_resume(features, tmp_path):
     table = features.table.assign(noise=np.random.default_rng(0).permutation(36).repeat(2) % 2)
     arms = [{"model": "abmil", "name": "twin"}, {"model": "abmil", "name": "untrained", "learning_rate": 1e-9}]
-    options = QUICK | {"label": ["diagnosis", "noise"], "arm": arms, "out": tmp_path, "folds": 2, "linear_share": 0}
+    options = QUICK | {"label": ["diagnosis", "noise"], "arm": arms, "out": tmp_path, "folds": 2}
     slidemix.compare(features.input, table, model=["abmil", "linear-probe"], **options)
     written = {path: path.stat().st_mtime_ns for path in tmp_path.rglob("*.safetensors")}
     result = slidemix.compare(features.input, table, model=["abmil", "linear-probe", "tuned-abmil"], **options)

@@ -20,7 +20,6 @@ from slidemix.models.cls_tuning import TuningSettings, cls_tuned
 from slidemix.reporting.case_pictures import overlay
 from slidemix.tasks.classification import Classification
 from slidemix.tasks.targets import Tasks
-from slidemix.training.linear import Linear
 
 from generated import GLASS, PURPLE, QUICK, slide_cohort, tissue, write_bag
 
@@ -37,13 +36,13 @@ def test_evidence_is_the_slope_of_the_class_logit_away_from_the_training_mean(na
     model = slidemix.build_model("moa-abmil" if name == "tuned" else name, 4, 3, width=16, rank=2)
     model = (cls_tuned(model, 3, TuningSettings()) if name == "tuned" else model).eval()
     model.adapt_to(torch.randn(4), torch.ones(4), standardise=False)
-    bag, linear = torch.randn(instances, 4), Linear(np.random.default_rng(0).normal(size=(4, 3)), np.zeros(3))
-    scores = score_instances(model, bag.numpy(), THREE, linear, 0.25)
+    bag = torch.randn(instances, 4)
+    scores = score_instances(model, bag.numpy(), THREE)
 
     def lead(row, step):
         moved = bag.double()
         moved[row] += step * (moved[row] - model.training_mean)
-        logits = 0.75 * model.double()([moved]).logits[0].detach().numpy() + 0.25 * linear(moved.mean(0).numpy())
+        logits = model.double()([moved]).logits[0].detach().numpy()
         return logits - logits.mean()
 
     expected = [(lead(row, 1e-6) - lead(row, -1e-6)) / 2e-6 for row in range(instances)]
@@ -116,7 +115,7 @@ def test_a_new_slides_heatmap_has_the_tiles_and_probability_of_its_prediction(sl
 
 @pytest.mark.parametrize("tile", [64, 128])
 def test_marks_near_the_corners_of_a_large_slide_with_bounds(slides, tmp_path, tile):
-    """Scanned at two scales, so that tiles have two level-0 sizes. Its first row and column of file tiles are unscanned."""
+    """Two scales give two tile sizes. The top and left 256 px were never scanned."""
     pixels = np.full((7013, 10007, 3), GLASS, np.uint8)
     last = [256 + (side - 256) // tile * tile - tile for side in (10007, 7013)]
     marks = [(256, 256), (last[0], last[1])]
@@ -124,12 +123,11 @@ def test_marks_near_the_corners_of_a_large_slide_with_bounds(slides, tmp_path, t
         pixels[y : y + 3 * tile, x : x + 4 * tile] = tissue(3 * tile, 4 * tile, seed=x)
     for x, y in marks:
         pixels[y : y + tile, x : x + tile] = tissue(tile, tile, PURPLE)
-    stored = (
-        pixels[y : y + 256, x : x + 256] if x and y else None for y in range(0, 7013, 256) for x in range(0, 10007, 256)
-    )
-    tifffile.imwrite(
-        tmp_path / "big.tiff", stored, shape=pixels.shape, dtype=np.uint8, tile=(256, 256), compression="zstd"
-    )
+    tifffile.imwrite(tmp_path / "big.tiff", pixels, tile=(256, 256), compression="zstd")
+    with tifffile.TiffFile(tmp_path / "big.tiff", mode="r+") as file:
+        sizes = np.reshape(file.pages[0].databytecounts, (28, 40))
+        sizes[0] = sizes[:, 0] = 0
+        file.pages[0].tags["TileByteCounts"].overwrite(sizes.ravel().tolist())
     slidemix.explain(slides.run, tmp_path / "big.tiff", slide_mpp=32 / tile, out=tmp_path / "e")
 
     own = explanation(tmp_path / "e", "big")

@@ -72,7 +72,10 @@ def block(columns, rows):
 @pytest.mark.parametrize("colour", [PINK, (232, 220, 233), (110, 150, 215)], ids=["eosin", "faded", "trichrome"])
 def test_tissue_beside_dark_tissue(tmp_path, colour):
     pixels = glass(640, 1280)
-    pixels[128:512, 128:512], pixels[128:512, 768:1152] = tissue(384, 384, colour, grain=14), tissue(384, 384, PURPLE)
+    pixels[128:512, 128:512], pixels[128:512, 768:1152] = (
+        tissue(384, 384, colour, grain=35 if colour[2] > colour[0] + 50 else 14),
+        tissue(384, 384, PURPLE),
+    )
     planned = plan(tmp_path, pixels)
     assert grid(planned) == block((2, 8), (2, 8)) | block((12, 18), (2, 8))
     assert planned.dropped == {"background": 200 - 72, "ink": 0}

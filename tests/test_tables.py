@@ -63,10 +63,21 @@ def test_workbooks_with_a_title_notes_and_numbers(tmp_path, suffix):
     else:
         with pd.ExcelWriter(path, engine="odf" if suffix == "ods" else "openpyxl") as writer:
             for name, rows in sheets.items():
-                pd.DataFrame(rows).to_excel(writer, sheet_name=name, header=False, index=False)
+                pd.DataFrame(map(pd.Series, rows), dtype=object).to_excel(
+                    writer, sheet_name=name, header=False, index=False
+                )
     table = read_table(path, ["diagnosis"])
     assert table.cells.to_numpy().tolist() == [["7", "a", "61.5"], ["007", "1", ""]]
     assert (table.column("diagnosis"), list(table.cells.index)) == ("DIAGNOSIS", [4, 5])
+
+
+def test_a_cell_merged_down_holds_for_each_row(tmp_path):
+    book = openpyxl.Workbook()
+    for row in (["slide", "patient"], ["a", "P1"], ["b", None], ["c", None]):
+        book.active.append(row)
+    book.active.merge_cells("B2:B3")
+    book.save(tmp_path / "t.xlsx")
+    assert list(read_table(tmp_path / "t.xlsx").cells["patient"]) == ["P1", "P1", ""]
 
 
 def test_two_sheets_with_the_label_need_a_choice(tmp_path):

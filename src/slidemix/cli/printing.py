@@ -1,5 +1,6 @@
 """What commands print when they are done."""
 
+import sys
 from typing import TYPE_CHECKING, Any
 
 import typer
@@ -13,11 +14,14 @@ if TYPE_CHECKING:
 SOME_FAILED = 3
 MOST_PRINTED_CASES = 20
 
-out = Console(markup=False, highlight=False, emoji=False)
+
+def _console() -> Console:
+    """In a pipe or a log, tables keep their rows whole."""
+    return Console(markup=False, highlight=False, emoji=False, width=None if sys.stdout.isatty() else 1000)
 
 
 def line(text: str) -> None:
-    out.print(text, soft_wrap=True)
+    _console().print(text, soft_wrap=True)
 
 
 def table(header: list[str], rows: Any) -> None:
@@ -26,7 +30,7 @@ def table(header: list[str], rows: Any) -> None:
         grid.add_column(title, overflow="fold")
     for row in rows:
         grid.add_row(*(f"{cell:.3f}" if isinstance(cell, float) else str(cell) for cell in row))
-    out.print(grid, width=None if out.is_terminal else 200)
+    _console().print(grid)
 
 
 def figures(results: "Predictions") -> None:

@@ -84,14 +84,17 @@ def _text_rows(path: Path) -> list[list[str]]:
 def _workbook_rows(path: Path, wanted: Collection[str], sheet: str | None) -> list[list[Any]]:
     sheets = {}
     try:
-        with CalamineWorkbook.from_path(path) as book:
+        with CalamineWorkbook.from_path(path, load_merged_cells=path.suffix.lower() != ".ods") as book:
             if sheet and sheet not in book.sheet_names:
                 raise unknown("sheet", sheet, book.sheet_names)
             for name in [sheet] if sheet else book.sheet_names:
                 content = book.get_sheet_by_name(name)
                 last_row, last_column = content.end or (0, 0)
                 _check_size(path.name, last_row, last_column)
-                sheets[name] = content.to_python(skip_empty_area=False)
+                sheets[name] = rows = content.to_python(skip_empty_area=False)
+                for (top, left), (bottom, _) in content.merged_cell_ranges or ():
+                    for row in rows[top + 1 : bottom + 1]:  # a cell merged down a patient's rows holds for each
+                        row[left : left + 1] = rows[top][left : left + 1]
     except CalamineError as error:
         raise SlidemixError(f"{path} is not a readable workbook ({error}). Save it again, with no password.") from error
     hits = {name: max(_hits(rows, wanted), default=-1) for name, rows in sheets.items()}

@@ -1,9 +1,13 @@
 """Whether a case resembles the training cohort: the Mahalanobis distance of its mean feature."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
 
 import numpy as np
+from safetensors.numpy import load_file, save
+
+from slidemix.files import atomically
 
 FALSE_ALARMS = 0.05
 SHRINKAGE = 0.05
@@ -31,6 +35,14 @@ class Familiarity:
         spread = np.maximum(spread, max(1e-2 * spread.mean(), 1e-12))
         _, singular, axes = np.linalg.svd((means - centre) / spread, full_matrices=False)
         return cls(centre, spread, axes[:COMPONENTS], singular[:COMPONENTS] ** 2 / len(means), np.ones(1))
+
+    def save(self, path: Path) -> None:
+        with atomically(path) as partial:
+            partial.write_bytes(save({name: np.ascontiguousarray(array) for name, array in asdict(self).items()}))
+
+    @classmethod
+    def load(cls, path: Path) -> "Familiarity":
+        return cls(**load_file(path))
 
     def strangeness(self, means: np.ndarray) -> np.ndarray:
         """Above 1 is unfamiliar."""

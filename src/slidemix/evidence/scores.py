@@ -8,7 +8,6 @@ import torch
 from slidemix.models.aggregator import Pooled
 from slidemix.models.model import BagModel
 from slidemix.tasks.targets import Tasks
-from slidemix.training.linear import Linear
 
 
 @dataclass(frozen=True)
@@ -35,18 +34,13 @@ def chosen_experts(pooled: Pooled) -> list[Expert]:
     return sorted(experts, key=lambda expert: -expert.weight)
 
 
-def score_instances(
-    model: BagModel, bag: np.ndarray, tasks: Tasks, linear: Linear | None = None, linear_share: float = 0.0
-) -> Scores:
+def score_instances(model: BagModel, bag: np.ndarray, tasks: Tasks) -> Scores:
     """Evidence is (xᵢ − training mean) · ∂(class logit − mean logit)/∂xᵢ, with the experts as chosen."""
     x = torch.from_numpy(bag).to(model.centre.device, torch.float32).requires_grad_()
     with torch.enable_grad():
         output = model.eval()([x], scores=True)
-        logits = output.logits[0]
-        if linear:
-            logits = (1 - linear_share) * logits + linear_share * x.mean(0) @ x.new_tensor(linear.weight)
         evidence: dict[str, np.ndarray] = {}
-        for task, own in zip(tasks, tasks.split(logits), strict=True):
+        for task, own in zip(tasks, tasks.split(output.logits[0]), strict=True):
             pushes: list[np.ndarray] = []
             for i, (name, direction) in enumerate(task.directions(own).items()):
                 if 0 < i == task.outputs - 1:  # the classes' directions sum to zero

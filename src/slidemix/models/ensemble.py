@@ -39,8 +39,7 @@ class Ensemble(Aggregator):
         return self.consult(bags, weights, [list(range(len(bags)))] * len(self.experts), scores)
 
     def _equal_weights(self, bags: Bags) -> Tensor:
-        device = next(self.parameters()).device
-        return torch.full((len(bags), len(self.experts)), 1 / len(self.experts), device=device)
+        return next(self.parameters()).new_full((len(bags), len(self.experts)), 1 / len(self.experts))
 
     def consult(self, bags: Bags, weights: Tensor, sent: list[list[int]], scores: bool) -> Pooled:
         """Run each expert once, on all the bags `sent` to it."""

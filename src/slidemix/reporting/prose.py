@@ -135,15 +135,10 @@ def methods(about: About) -> str:
         "standardised features": s["standardise"],
         "class weights": s["class_weights"] and any(isinstance(task, Classification) for task in about.tasks),
         f"a random {kept} of each bag of up to {s['subsample_up_to']} instances": s["least_kept"] < 1,
-        f"{s['feature_dropout']:.0%} feature dropout": s["feature_dropout"],
         "a moving average of the weights": s["average_epochs"],
     }
     if used := [name for name, is_used in aids.items() if is_used]:
         said.append(f"Training used {', '.join(used)}.")
-    if s["linear_share"]:
-        said.append(
-            f"A ridge-penalised linear model of the bag's mean feature gave {s['linear_share']:.0%} of the logits."
-        )
     if isinstance(about, Record):
         said.append(
             f"Evaluation used {protocol(about)}; no patient was on two sides of a split. Each test prediction is the "

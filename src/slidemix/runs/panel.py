@@ -2,18 +2,13 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, fields, replace
-from pathlib import Path
+from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
-from safetensors.numpy import load_file, save
 
-from slidemix.evaluation.familiarity import Familiarity
-from slidemix.files import atomically
 from slidemix.tasks.targets import Tasks, known
 from slidemix.tasks.task import DecisionSettings, Fitted
-from slidemix.training.linear import Linear
 
 Estimates = list[np.ndarray]  # per task, n × k
 
@@ -24,57 +19,28 @@ def averaged(estimates: Sequence[Estimates]) -> Estimates:
 
 @dataclass(frozen=True)
 class Panel:
+    """Models that answer together."""
+
     tasks: Tasks
     fitted: Sequence[Fitted]
-    linear: Sequence[Linear]  # one beside each network, on the bag's mean feature
-    linear_share: float
-    familiarity: Familiarity
 
-    def _uncalibrated(self, member: int, logits: np.ndarray, means: np.ndarray) -> Estimates:
-        if self.linear:
-            logits = (1 - self.linear_share) * logits + self.linear_share * self.linear[member](means)
-        return self.tasks.estimates(logits, self.fitted)
-
-    def estimates(self, logits: dict[int, np.ndarray], means: np.ndarray) -> Estimates:
-        """From the logits of some or all members, by their position."""
-        mean = averaged([self._uncalibrated(member, own, means) for member, own in logits.items()])
+    def estimates(self, logits: Sequence[np.ndarray]) -> Estimates:
+        """From the logits of some or all of the models."""
+        mean = averaged([self.tasks.estimates(own, self.fitted) for own in logits])
         return [task.calibrated(own, fitted) for task, own, fitted in zip(self.tasks, mean, self.fitted, strict=True)]
 
     def calibrated_on(
-        self,
-        validations: Sequence[tuple[list[int], np.ndarray]],
-        means: np.ndarray,
-        targets: np.ndarray,
-        settings: DecisionSettings,
+        self, validations: Sequence[tuple[list[int], np.ndarray]], targets: np.ndarray, settings: DecisionSettings
     ) -> "Panel":
-        """`validations` holds each member's validation rows and its logits for them."""
+        """`validations` holds, for each model, rows that it did not train on and its logits for them."""
         rows = np.concatenate([own for own, _ in validations])
-        each = [self._uncalibrated(i, logits, means[own]) for i, (own, logits) in enumerate(validations)]
-        cases, position, counts = np.unique(rows, return_inverse=True, return_counts=True)
+        estimates = self.tasks.estimates(np.concatenate([logits for _, logits in validations]), self.fitted)
         fitted = []
-        for i, task in enumerate(self.tasks):
-            sums = np.zeros((len(cases), each[0][i].shape[1]))
-            np.add.at(sums, position, np.concatenate([own[i] for own in each]))
-            labelled = known(targets[cases], i)
-            estimates, truth = (sums / counts[:, None])[labelled], targets[cases][labelled, i]
-            fitted.append(task.calibrate(estimates, truth, self.fitted[i], settings) if len(truth) else self.fitted[i])
-        return replace(self, fitted=fitted)
-
-    def save(self, path: Path) -> None:
-        arrays = asdict(self.familiarity) | {
-            "linear_weight": np.array([linear.weight for linear in self.linear]),
-            "linear_bias": np.array([linear.bias for linear in self.linear]),
-            "linear_share": np.array([self.linear_share]),
-        }
-        with atomically(path) as partial:
-            partial.write_bytes(save({name: np.ascontiguousarray(array, float) for name, array in arrays.items()}))
-
-    @classmethod
-    def load(cls, path: Path, tasks: Tasks, fitted: Sequence[Fitted]) -> "Panel":
-        arrays = load_file(path)
-        linear = list(map(Linear, arrays["linear_weight"], arrays["linear_bias"]))
-        familiarity = Familiarity(*(arrays[field.name] for field in fields(Familiarity)))
-        return cls(tasks, fitted, linear, arrays["linear_share"].item(), familiarity)
+        for i, (task, own) in enumerate(zip(self.tasks, self.fitted, strict=True)):
+            per_case = pd.DataFrame(estimates[i], rows)[known(targets[rows], i)].groupby(level=0).mean()
+            truth = targets[per_case.index.to_numpy(), i]
+            fitted.append(task.calibrate(per_case.to_numpy(), truth, own, settings) if len(truth) else own)
+        return Panel(self.tasks, fitted)
 
 
 @dataclass(frozen=True)

@@ -53,7 +53,6 @@ class Predictions(Results):
             dtype=dict.fromkeys(text, str),
             keep_default_na=False,
             na_values={column: [""] for column in numbers},
-            float_precision="round_trip",
         )
 
 

@@ -4,11 +4,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
 import torch
 from safetensors import SafetensorError
 
 from slidemix.cohort.folds import Fold, Member
 from slidemix.errors import SlidemixError
+from slidemix.evaluation.familiarity import Familiarity
 from slidemix.features.bags import Bag, BagCache, moments
 from slidemix.models.model import BagModel
 from slidemix.progress import progress
@@ -24,8 +26,8 @@ def member_path(folder: Path, member: Member) -> Path:
     return folder / "models" / f"{member.name}.safetensors"
 
 
-def panel_path(folder: Path, fold: Fold) -> Path:
-    return folder / "models" / f"{fold.members[0].name.rpartition('-')[0]}.safetensors"
+def familiarity_path(folder: Path, fold: Fold) -> Path:
+    return folder / "models" / f"{fold.members[0].name.rpartition('-')[0]}-familiarity.safetensors"
 
 
 @dataclass(frozen=True)
@@ -37,7 +39,7 @@ class Run(Predictions):
         path = Path(path).absolute()
         record = Record.load(path)
         for fold in record.folds:
-            for file in [panel_path(path, fold), *(member_path(path, member) for member in fold.members)]:
+            for file in [familiarity_path(path, fold), *(member_path(path, member) for member in fold.members)]:
                 if not file.is_file():
                     raise SlidemixError(f"{file} is missing. Copy the whole run folder, or train the run again.")
         return cls(path, Tasks(record.tasks), record)
@@ -55,8 +57,11 @@ class Run(Predictions):
             raise SlidemixError(f"{member_path(self.path, member)} is damaged. Copy or train it again.") from error
         return model.eval()
 
-    def panel(self, fold: Fold) -> Panel:
-        return Panel.load(panel_path(self.path, fold), self.tasks, self.record.fitted[self.record.folds.index(fold)])
+    def answer(self, fold: int, logits: Sequence[np.ndarray], means: np.ndarray) -> Answer:
+        """A fold's answer, from its members' logits and the bags' mean features."""
+        panel = Panel(self.tasks, self.record.fitted[fold])
+        familiarity = Familiarity.load(familiarity_path(self.path, self.record.folds[fold]))
+        return Answer(range(len(means)), panel.estimates(logits), panel.fitted, familiarity.strangeness(means))
 
     def bag(self, row: int) -> Bag:
         return [self.record.parts[file] for file in self.record.cases[row].files]
@@ -70,13 +75,11 @@ class Run(Predictions):
         """Every fold's answer for new bags."""
         cache, rows, means = BagCache(bags), range(len(bags)), moments(bags)[0]
         budget, answers = self.record.settings["token_budget"], []
-        with progress("Predicting", sum(len(fold.members) for fold in self.record.folds), "models") as advance:
-            for fold in self.record.folds:
-                logits = {}
-                for i, member in enumerate(fold.members):
-                    logits[i] = forward_all(self.model(member).to(device), cache, rows, budget).logits
+        with progress("Predicting", self.record.models, "models") as advance:
+            for number, fold in enumerate(self.record.folds):
+                logits = []
+                for member in fold.members:
+                    logits.append(forward_all(self.model(member).to(device), cache, rows, budget).logits)
                     advance(1)
-                panel = self.panel(fold)
-                strangeness = panel.familiarity.strangeness(means)
-                answers.append(Answer(rows, panel.estimates(logits, means), panel.fitted, strangeness))
+                answers.append(self.answer(number, logits, means))
         return answers

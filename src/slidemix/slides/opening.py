@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+import tifffile
 from openslide import OpenSlide, OpenSlideError
 
 from slidemix.errors import InputError
@@ -32,14 +33,18 @@ def _reader(path: Path) -> Slide:
         return picture_reader.PictureReader(path)
     vendor = OpenSlide.detect_format(path)
     # OpenSlide sees only the first page of an OME-TIFF: no pyramid, and no pixel size.
-    is_ome = ".ome." in path.name.lower()
-    if vendor and not (is_ome and vendor == "generic-tiff"):
+    if vendor and not (vendor == "generic-tiff" and _is_ome(path)):
         return OpenSlideReader(path)
     if suffix in (".tif", ".tiff", ".btf", ".qptiff"):
         return TiffReader(path)
     if suffix in (".vsi", ".isyntax", ".i2syntax"):
         raise InputError(f"the {suffix} format is not supported. Export it as OME-TIFF, SVS or DICOM")
     raise InputError(f"it is not a readable {suffix} slide. If it is cut short, copy it again")
+
+
+def _is_ome(path: Path) -> bool:
+    with tifffile.TiffFile(path) as file:
+        return file.is_ome
 
 
 def scan_mpp(slide: Slide, stated: float | None, fallback: float | None) -> tuple[float, float]:

@@ -1,1 +1,1 @@
-"""Fitting one model: the recipe, the loop, and the linear model beside it."""
+"""Fitting one model: the recipe, the loop, and the linear baseline."""

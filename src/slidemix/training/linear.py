@@ -1,4 +1,4 @@
-"""A ridge-penalised linear model for any task: the probe, the shortcut audit and the path beside the network."""
+"""A ridge-penalised linear model for any task: the probe, and the models of the shortcut audit."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -29,10 +29,9 @@ def fit_linear(
     tasks: Tasks,
     fitted: Sequence[Fitted],
     inner: Sequence[np.ndarray],
-    left_out: Sequence[np.ndarray],
     penalties: Sequence[float] = PENALTIES,
 ) -> list[Linear]:
-    """One model for each mask in `left_out`, fitted without those rows. The masks in `inner` choose the penalty."""
+    """The model of all rows, then one without the rows of each mask in `inner`. Those rows choose the penalty."""
     centre, spread = x.mean(0), x.std(0)
     spread = np.maximum(spread, max(1e-2 * spread.mean(), 1e-12))
     # A ridge solution lies in the span of the rows, and in this basis it is quick to find.
@@ -43,7 +42,9 @@ def fit_linear(
         problem = _Problem(z, targets[:, i], task, fitted[i])
         grid = [(penalty, mask) for penalty in penalties for mask in inner]
         held_out = problem.solve(grid)[1].reshape(len(penalties), -1).sum(1)
-        solutions.append(problem.solve([(penalties[held_out.argmin()], mask) for mask in left_out])[0])
+        solutions.append(
+            problem.solve([(penalties[held_out.argmin()], mask) for mask in [np.zeros(len(x), bool), *inner]])[0]
+        )
     models = []
     for solution in np.concatenate(solutions, axis=2).transpose(1, 0, 2):
         weight = basis.T @ solution[:-1] / spread[:, None]

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import partial
 from math import ceil, isfinite
 
 import numpy as np
@@ -12,7 +13,6 @@ from torch import Tensor
 from slidemix.errors import SlidemixError
 from slidemix.features.bags import BagCache
 from slidemix.hardware import Hardware
-from slidemix.models.bags import Bags
 from slidemix.models.model import BagModel
 from slidemix.progress import counted
 from slidemix.tasks.targets import Tasks
@@ -92,12 +92,7 @@ class Trainer:
         """Add one step's gradient, holding one micro-batch at a time. Returns the step's loss."""
         settings, model = self.settings, self.model
         kept = subsample({row: self.cache.sizes[row] for row in rows}, settings, self.rng)
-        muted = self._muted_features()
-
-        def batches() -> Iterator[tuple[list[int], Bags]]:
-            for group, bags in micro_batches(self.cache, rows, settings.token_budget, self.hardware.device, kept):
-                yield group, bags if muted is None else replace(bags.map(muted), names=None)
-
+        batches = partial(micro_batches, self.cache, rows, settings.token_budget, self.hardware.device, kept)
         plans = None
         if len(group_rows(self.cache, rows, settings.token_budget, kept)) > 1:
             with self.hardware.autocast():
@@ -112,14 +107,6 @@ class Trainer:
             scaled(loss).backward()
             total += loss.detach()
         return total
-
-    def _muted_features(self) -> Callable[[Tensor], Tensor] | None:
-        """Dropout of whole features, the same for all of a step's instances, around the training mean."""
-        if not (rate := self.settings.feature_dropout):
-            return None
-        mean = self.model.training_mean
-        factors = mean.new_tensor((self.rng.random(len(mean)) >= rate) / (1 - rate))
-        return lambda x: torch.addcmul(mean * (1 - factors), x, factors)
 
     def fit(self, train: Sequence[int], validation: Sequence[int]) -> History:
         """Leave the model at its best epoch."""

@@ -20,7 +20,6 @@ class TrainingSettings(BaseModel):
     least_kept: float = Field(1.0, gt=0, le=1)  # each step sees a share of a bag, drawn between these two
     most_kept: float = Field(1.0, gt=0, le=1)
     subsample_up_to: PositiveInt = 256  # larger bags are seen whole: one tile in thousands can decide them
-    feature_dropout: float = Field(0.0, ge=0, lt=1)
     average_epochs: NonNegativeFloat = 0.0  # the reach of the moving average of the weights
     token_budget: PositiveInt = 8192  # instances in a micro-batch; it changes memory, not the gradient
 
@@ -54,5 +53,5 @@ RECIPES: dict[str, dict[str, Any]] = {
 
 # With all but a few hundred parameters frozen: a far higher rate, and whole bags, whose keys are computed once.
 FROZEN_RECIPES: dict[str, dict[str, Any]] = {
-    "default": {"learning_rate": 5e-3, "least_kept": 1.0, "most_kept": 1.0, "feature_dropout": 0.0},
+    "default": {"learning_rate": 5e-3, "least_kept": 1.0, "most_kept": 1.0},
 }

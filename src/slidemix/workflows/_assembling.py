@@ -1,6 +1,8 @@
 """From an experiment's fitted models to its run folder: calibration, predictions, baselines and metrics."""
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -13,12 +15,13 @@ from slidemix.evaluation.familiarity import Familiarity
 from slidemix.evaluation.summary import summarise
 from slidemix.features.bags import bag_size
 from slidemix.files import write_csv, write_json
-from slidemix.progress import progress
+from slidemix.progress import counted
 from slidemix.runs.histories import write_histories
 from slidemix.runs.panel import Answer, Panel, decide
 from slidemix.runs.record import Record, Seen, current_versions
 from slidemix.runs.results import write_inputs
-from slidemix.runs.run import Run, member_path, panel_path
+from slidemix.runs.run import Run, familiarity_path, member_path
+from slidemix.tasks.task import DecisionSettings
 from slidemix.training.job import read_array, read_record
 from slidemix.training.linear import fit_linear
 from slidemix.workflows._fitting import Experiment
@@ -52,39 +55,36 @@ def _inner_masks(study: Study, fold: Fold) -> list[np.ndarray]:
 
 
 def linear_answer(study: Study, fold: Fold, x: np.ndarray) -> Answer:
-    """A linear model of `x`, fitted on the fold's pool, for its test cases."""
-    targets, nobody = study.targets[fold.pool], np.zeros(len(fold.pool), bool)
-    fitted = study.tasks.fit(targets)
-    [linear] = fit_linear(x[fold.pool], targets, study.tasks, fitted, _inner_masks(study, fold), [nobody])
-    return Answer(fold.test, study.tasks.estimates(linear(x[fold.test]), fitted), fitted, np.zeros(len(fold.test)))
+    """A linear model of `x` for the fold's test cases, calibrated as the network is so that pooling is fair to it."""
+    pool, inner = np.array(fold.pool), _inner_masks(study, fold)
+    fitted = study.tasks.fit(study.targets[pool])
+    whole, *parts = fit_linear(x[pool], study.targets[pool], study.tasks, fitted, inner)
+    validations = [(pool[mask].tolist(), part(x[pool[mask]])) for mask, part in zip(inner, parts, strict=True)]
+    panel = Panel(study.tasks, fitted).calibrated_on(validations, study.targets, DecisionSettings())
+    return Answer(fold.test, panel.estimates([whole(x[fold.test])]), panel.fitted, np.zeros(len(fold.test)))
 
 
 def by_fold(study: Study, folds: Sequence[Fold], answers: Sequence[Answer]) -> pd.DataFrame:
     return pd.concat(_tabulate(study, [a], fold.repeat, fold.name) for fold, a in zip(folds, answers, strict=True))
 
 
-def _panel(experiment: Experiment, fold: Fold) -> Panel:
-    study, share = experiment.study, experiment.settings.linear_share
-    means, targets, inner = study.moments[0], study.targets[fold.pool], _inner_masks(study, fold)
-    fitted = study.tasks.fit(targets)
-    left_out = [np.isin(fold.pool, member.validation) for member in fold.members]
-    linear = fit_linear(means[fold.pool], targets, study.tasks, fitted, inner, left_out) if share else []
-    panel = Panel(study.tasks, fitted, linear, share, Familiarity.fit(means[fold.pool], inner))
-    validations = [
-        (m.validation, read_array(member_path(experiment.path, m), "validation_logits")) for m in fold.members
-    ]
-    return panel.calibrated_on(validations, means, study.targets, experiment.settings)
+def _fold_answers(experiment: Experiment, fold: Fold) -> tuple[Answer, dict[str, Answer]]:
+    """The answer of all the fold's members, and that of each part that is reported as a fold."""
+    study, means = experiment.study, experiment.study.moments[0]
+    familiarity = Familiarity.fit(means[fold.pool], _inner_masks(study, fold))
+    familiarity.save(familiarity_path(experiment.path, fold))
+    validations, tested = [], defaultdict(list)
+    for member in fold.members:
+        path = member_path(experiment.path, member)
+        validations.append((member.validation, read_array(path, "validation_logits")))
+        tested[member.reported_as].append(read_array(path, "test_logits"))
+    panel = Panel(study.tasks, study.tasks.fit(study.targets[fold.pool]))
+    panel = panel.calibrated_on(validations, study.targets, experiment.settings)
 
+    def answer(logits: list[np.ndarray]) -> Answer:
+        return Answer(fold.test, panel.estimates(logits), panel.fitted, familiarity.strangeness(means[fold.test]))
 
-def _answer(experiment: Experiment, fold: Fold, panel: Panel, part: str | None = None) -> Answer:
-    """Of the fold's members, or of those reported as `part`."""
-    means = experiment.study.moments[0][fold.test]
-    logits = {
-        i: read_array(member_path(experiment.path, member), "test_logits")
-        for i, member in enumerate(fold.members)
-        if part in (None, member.reported_as)
-    }
-    return Answer(fold.test, panel.estimates(logits, means), panel.fitted, panel.familiarity.strangeness(means))
+    return answer([*chain(*tested.values())]), {part: answer(logits) for part, logits in tested.items()}
 
 
 def assemble(experiment: Experiment, control: Run | None = None) -> Run:
@@ -93,18 +93,14 @@ def assemble(experiment: Experiment, control: Run | None = None) -> Run:
     inputs = {PROBE: study.moments[0]} | shortcut_inputs(
         study.cases, list(map(bag_size, study.bags)), settings.covariates
     )
-    panels, answers, parts = [], [], []
-    baselines: dict[str, list[Answer]] = {name: [] for name in inputs}
-    with progress("Calibrating and auditing", len(study.folds), "folds") as advance:
-        for fold in study.folds:
-            panels.append(panel := _panel(experiment, fold))
-            panel.save(panel_path(path, fold))
-            answers.append(_answer(experiment, fold, panel))
-            for part in dict.fromkeys(member.reported_as for member in fold.members):
-                parts.append(_tabulate(study, [_answer(experiment, fold, panel, part)], fold.repeat, part))
-            for name, x in inputs.items():
-                baselines[name].append(linear_answer(study, fold, x))
-            advance(1)
+    answers, parts = [], []
+    baselines = defaultdict(list)
+    for fold in counted(study.folds, "Calibrating and auditing", "folds"):
+        whole, by_part = _fold_answers(experiment, fold)
+        answers.append(whole)
+        parts += [_tabulate(study, [answer], fold.repeat, part) for part, answer in by_part.items()]
+        for name, x in inputs.items():
+            baselines[name].append(linear_answer(study, fold, x))
 
     held_out, per_fold = _held_out(study, answers), pd.concat(parts)
     compared = {name: _held_out(study, own) for name, own in baselines.items()}
@@ -122,7 +118,9 @@ def assemble(experiment: Experiment, control: Run | None = None) -> Run:
     write_histories(path, study.folds, [case.id for case in study.cases])
     write_inputs(path, study.fates)
     current = {
-        file for fold in study.folds for file in (panel_path(path, fold), *(member_path(path, m) for m in fold.members))
+        file
+        for fold in study.folds
+        for file in (familiarity_path(path, fold), *(member_path(path, m) for m in fold.members))
     }
     for outdated in set(path.glob("models/r*-f*.safetensors")) - current:
         outdated.unlink()
@@ -138,7 +136,7 @@ def assemble(experiment: Experiment, control: Run | None = None) -> Run:
         training_patients=len({study.cases[row].patient for fold in study.folds for row in fold.pool}),
         blueprint=experiment.blueprint,
         inherited=experiment.bases.seen if experiment.bases else Seen(),
-        fitted=[list(panel.fitted) for panel in panels],
+        fitted=[list(answer.fitted) for answer in answers],
         folds=study.folds,
         cases=study.cases,
         parts=study.parts,

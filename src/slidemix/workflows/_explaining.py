@@ -17,7 +17,7 @@ from slidemix.files import read_json, stamp, write_csv, write_json
 from slidemix.hardware import Hardware
 from slidemix.progress import counted
 from slidemix.reporting.case_pictures import draw_case
-from slidemix.runs.panel import Answer, decide
+from slidemix.runs.panel import decide
 from slidemix.runs.run import Run
 from slidemix.sources import Source, find_sources
 from slidemix.text import file_name
@@ -54,7 +54,6 @@ def explain_all(run: Run, subjects: Sequence[Subject], out: Path, settings: Sett
     device, folds = Hardware.choose(settings).device, run.record.folds
     slides = {source.id: source.path for source in find_sources(settings.slides).sources} if settings.slides else {}
     model = cache(lambda f, m: run.model(folds[f].members[m]).to(device).requires_grad_(False))
-    panel = cache(lambda f: run.panel(folds[f]))
     targets = run.tasks.encode([case.cells for case in run.record.cases])
     trained_on = []
     for subject in counted(subjects, "Explaining", "cases"):
@@ -72,13 +71,9 @@ def explain_all(run: Run, subjects: Sequence[Subject], out: Path, settings: Sett
         mean, answers = bag.mean(0, dtype=float)[None], []
         scores: list[Scores] = []
         for f, members in voters.items():
-            linear = dict(enumerate(panel(f).linear))
-            own = {
-                m: score_instances(model(f, m), bag, run.tasks, linear.get(m), panel(f).linear_share) for m in members
-            }
-            estimates = panel(f).estimates({m: score.logits for m, score in own.items()}, mean)
-            answers.append(Answer([0], estimates, panel(f).fitted, panel(f).familiarity.strangeness(mean)))
-            scores += own.values()
+            own = [score_instances(model(f, m), bag, run.tasks) for m in members]
+            answers.append(run.answer(f, [score.logits for score in own], mean))
+            scores += own
         decided = decide(run.tasks, answers, None if subject.row is None else targets[[subject.row]])
         prediction = decided.replace({np.nan: None}).to_dict("records")[0]
         prefix = run.tasks.prefix(run.tasks.tasks[0])

@@ -80,7 +80,7 @@ class Experiment:
 
     @cached_property
     def stamp(self) -> str:
-        after_training = self.settings.part(DecisionSettings).model_dump(), self.settings.linear_share
+        after_training = self.settings.part(DecisionSettings).model_dump()
         return stamp([job.stamp for job in self.jobs], [case.model_dump() for case in self.study.cases], after_training)
 
 

@@ -36,7 +36,6 @@ class Settings(
 
     recipe: str = "default"
     task: Names = Field(["classification"])  # one for all labels, or one each
-    linear_share: float = Field(0.0, ge=0, le=1)  # of the logits, from a linear model on the bag's mean
     base: Path | None = None
     base_model: NonNegativeInt | None = None
     distinct_ids: bool = False

@@ -44,8 +44,7 @@ def tune(
 
 
 def tuning(study: Study, options: Mapping[str, Any], base: Path, path: Path) -> Experiment:
-    """The linear path is left out: it would hide what tuning does, and add parameters of its own."""
-    settings = resolve({**options, "linear_share": 0}, frozen_base=options.get("tuning") != "joint")
+    settings = resolve(options, frozen_base=options.get("tuning") != "joint")
     return Experiment(study, settings, path, find_bases(base, study, settings))
 
 

@@ -1,0 +1,111 @@
+"""Whether the instance scores point at the right tiles and cells. Prints the tables of docs/explanations.md."""
+
+import numpy as np
+import pandas as pd
+import torch
+from sklearn.metrics import roc_auc_score
+
+import slidemix
+from slidemix.evidence.explanation import Explanation
+from slidemix.evidence.scores import score_instances
+from slidemix.features.bags import load_bag
+from slidemix.files import read_json
+from slidemix.runs.run import Run
+
+from cohorts import Bench, main, show
+
+TOP_SHARE = 0.1
+
+
+def _explanations(run: Run) -> dict[str, Explanation]:
+    slidemix.explain(run)
+    return {case.id: Explanation.load(run.path / "explanations" / case.id) for case in run.record.cases}
+
+
+def _interval(draws: list[float] | np.ndarray, value: float) -> str:
+    low, high = np.quantile(draws, [0.025, 0.975])
+    return f"{value:.3f} ({low:.3f} to {high:.3f})"
+
+
+def _mean(values: list[float]) -> str:
+    return _interval(np.random.default_rng(0).choice(values, (1000, len(values))).mean(1), float(np.mean(values)))
+
+
+def tiles(bench: Bench) -> None:
+    nuclei = pd.read_csv(bench.data / "colon" / "nuclei.csv").query("nucleus_type == 'epithelial'")
+    marked = set(zip(nuclei["slide"], nuclei["x"] // 100 * 100, nuclei["y"] // 100 * 100, strict=True))
+    fields = [own.instances for own in _explanations(bench.default_run("colon")).values()]
+    for field in fields:
+        field["marked"] = [tile in marked for tile in zip(field["source"], field["x"], field["y"], strict=True)]
+        field["attention"] *= len(field)
+    resamples = [
+        pd.concat(fields[i] for i in drawn)
+        for drawn in np.random.default_rng(0).integers(len(fields), size=(300, len(fields)))
+    ]
+    rows, everything = [], pd.concat(fields)
+    for score in ("evidence_present", "attention"):
+        draws = [roc_auc_score(own["marked"], own[score]) for own in resamples]
+        within = [roc_auc_score(own["marked"], own[score]) for own in fields if own["marked"].nunique() == 2]
+        rows.append([score, _interval(draws, roc_auc_score(everything["marked"], everything[score])), _mean(within)])
+    show(["Score", f"All {len(everything):,} tiles", f"Within a field ({len(within)} that have both kinds)"], rows)
+
+
+def cells(bench: Bench) -> None:
+    """A cell type's share of a score's top tenth, among the patients of each diagnosis."""
+    types = pd.read_csv(bench.data / "apl" / "cell_types.csv")
+    kind = dict(zip(types["patient"] + "/" + types["file"], types["cell_type"], strict=True))
+    explanations = _explanations(bench.default_run("apl")).values()
+    for diagnosis in ("APL", "AML"):
+        own = [e for e in explanations if e.summary.prediction["label"] == diagnosis]
+        picked: dict[str, list[pd.Series]] = {"all cells": [e.instances["source"] for e in own]}
+        for e in own:
+            scores = {column: column for column in ("evidence_APL", "attention")}
+            scores |= {f"{e.summary.models[0]} expert {i}": f"attention_expert_{i}" for i in e.summary.experts}
+            for name, column in scores.items():
+                picked.setdefault(name, []).append(
+                    e.instances["source"][e.top(column, max(1, round(TOP_SHARE * len(e.instances))))]
+                )
+        shares = pd.DataFrame(
+            {name: pd.concat(p).map(kind).value_counts(normalize=True) for name, p in picked.items()}
+        ).fillna(0)
+        common = shares.max(axis=1).nlargest(5).index
+        rows = (
+            [name, len(picked[name]), *(f"{share:.0%}" for share in shares.loc[common, name])]
+            for name in sorted(picked)
+        )
+        show([f"{diagnosis} patients: top tenth by", "Patients", *common], rows)
+
+
+def deletion(bench: Bench) -> None:
+    rows, rng = [], np.random.default_rng(0)
+    for name in ("colon", "apl", "lung"):
+        run, drops = bench.default_run(name), []
+        for number, fold in enumerate(run.record.folds):
+            models = [run.model(member).requires_grad_(False) for member in fold.members]
+            for row in fold.test:
+                bag = load_bag(run.bag(row))
+                if (count := round(TOP_SHARE * len(bag))) == 0:
+                    continue
+                scores, mean = [score_instances(model, bag, run.tasks) for model in models], bag.mean(0)[None]
+                p = run.answer(number, [own.logits for own in scores], mean).estimates[0][0]
+                predicted = (p / run.record.fitted[number][0].prior).argmax()
+                evidence = np.mean([list(own.evidence.values())[predicted] for own in scores], axis=0)
+                orders = [-evidence, -np.mean([own.attention for own in scores], axis=0), rng.random(len(bag))]
+                rest = [torch.from_numpy(bag[np.argsort(order)[count:]]) for order in orders]
+                after = run.answer(number, [model(rest).logits.numpy() for model in models], mean).estimates[0]
+                drops.append(p[predicted] - after[:, predicted])
+        rows.append([name, *(_mean(column) for column in np.transpose(drops).tolist())])
+    show(["Fall in the predicted class's probability", "Top tenth by evidence", "By attention", "At random"], rows)
+
+
+def experts(bench: Bench) -> None:
+    rows = []
+    for name in ("colon", "apl", "lung"):
+        own = read_json(bench.default_run(name).path / "analysis.json")["agreement"]
+        overlaps = (f"{own['overlap_mean'][i]:.2f} ± {own['overlap_sd'][i]:.2f}" for i in (0, 1))
+        rows.append([name, f"{np.mean(own['divergences']):.2f} ± {np.std(own['divergences']):.2f}", *overlaps])
+    show(["Cohort", "Divergence", "Overlap of the top 1%", "Of the top 5%"], rows)
+
+
+if __name__ == "__main__":
+    main(__doc__, tiles, cells, deletion, experts)

@@ -1,0 +1,143 @@
+"""The papers' claims, put to real cohorts. Prints the tables of docs/results.md."""
+
+from itertools import combinations
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+
+import slidemix
+from slidemix.evidence.agreement import divergence
+from slidemix.features.bags import load_bag
+from slidemix.reporting.style import with_interval
+from slidemix.runs.run import Run
+
+from cohorts import LABELS, Bench, main, show
+
+
+def _difference(row: Any) -> str:
+    return with_interval({"value": row.difference, "low": row.low, "high": row.high}, signed=True)
+
+
+def _compare(bench: Bench, out: str, cohorts: list[str], models: list[str], **options: Any) -> None:
+    """One model per fold. A second call with the same `out` trains nothing again."""
+    listed = [{"name": name} | bench.cohort(name) for name in cohorts]
+    options = {"cohort": listed, "model": models, "metric": "auroc", "seeds": 1, "workers": bench.workers} | options
+    result = slidemix.compare(out=bench.out / out, **options)
+    rows = result[result["headline"]].itertuples()
+    show(
+        ["Cohort", "Model", "AUROC", "Difference", "Trained parameters"],
+        ([r.task, r.model, f"{r.mean:.3f} ± {r.sd:.3f}", _difference(r), f"{r.parameters:,.0f}"] for r in rows),
+    )
+
+
+def accuracy(bench: Bench) -> None:
+    runs = {name: bench.default_run(name) for name in LABELS}
+    paper = {"recipe": "moa-paper", "workers": bench.workers}
+    runs["lung, moa-paper"] = slidemix.train(**bench.cohort("lung"), out=bench.out / "lung-paper", **paper)
+    rows = []
+    for name, run in runs.items():
+        [own] = (run.metrics or {})["targets"].values()
+        means = [own["mean_over_folds"][metric] for metric in ("auroc", "balanced_accuracy")]
+        trust = [f"{own['pooled'][metric]['value']:.3f}" for metric in ("calibration_error", "coverage", "set_size")]
+        lead = with_interval(own["audit"]["linear probe"]["model_lead"], signed=True)
+        rows.append([name, own["patients"], *(f"{m['value']:.3f} ± {m['sd']:.3f}" for m in means), lead, *trust])
+    header = ["Cohort", "Patients", "AUROC", "Balanced accuracy", "Lead over the linear probe"]
+    show([*header, "Calibration error", "Coverage", "Set size"], rows)
+
+
+def mixture(bench: Bench) -> None:
+    _compare(bench, "mixture", list(LABELS), ["abmil", "moa-abmil", "ensemble-abmil"])
+    _compare(bench, "mixture", list(LABELS), ["ensemble-abmil", "moa-abmil"])
+
+
+def mixture_on_the_papers_recipe(bench: Bench) -> None:
+    _compare(bench, "mixture-paper", ["lung"], ["abmil", "moa-abmil"], recipe="moa-paper")
+
+
+def aggregators(bench: Bench) -> None:
+    others = ["linear-probe", "mean", "max", "clam-sb", "dsmil", "attnmisl", "ilra", "transformer", "transmil"]
+    _compare(bench, "aggregators", ["colon"], ["abmil", *others])
+    for name in ("transformer", "transmil"):
+        _compare(bench, "aggregators", ["colon"], [name, f"moa-{name}"])
+    for name in ("abmil", "clam-sb", "dsmil", "attnmisl", "ilra", "transformer", "transmil", "moa-abmil"):
+        _compare(bench, "aggregators", ["colon"], [f"head-only-{name}", f"tuned-{name}"])
+
+
+def frozen_experts(bench: Bench) -> None:
+    """Expert indices may be pooled here only because the frozen ones are always the first."""
+    arms = [{"name": f"{count} frozen", "frozen_experts": count} for count in (1, 2)]
+    _compare(bench, "mixture", ["lung", "apl"], ["moa-abmil"], arm=arms)
+    rows = []
+    for cohort in ("lung", "apl"):
+        for count in (1, 2):
+            run = slidemix.load(bench.out / "mixture" / "runs" / cohort / f"{count} frozen")
+            weights = (
+                run.table("routing.csv").groupby("member")[[f"expert_{i}" for i in range(count)]].mean().sum(axis=1)
+            )
+            rows.append(
+                [
+                    cohort,
+                    count,
+                    f"{count / 4:.2f}",
+                    f"{weights.mean():.3f} ({weights.min():.3f} to {weights.max():.3f})",
+                ]
+            )
+    show(["Cohort", "Frozen experts", "Even share", "Their weight on test patients (range over folds)"], rows)
+
+
+def _seed_divergences(run: Run) -> pd.Series:
+    """Per fold: how far the attention maps of its models differ, on its test patients."""
+    means = []
+    for fold in run.record.folds:
+        bags = [torch.from_numpy(load_bag(run.bag(row))) for row in fold.test]
+        with torch.no_grad():
+            maps = [run.model(member) for member in fold.members]
+            each = [[model([bag], scores=True).pooled.attention.numpy() for model in maps] for bag in bags]
+        means.append(np.mean([divergence(a, b) for own in each for a, b in combinations(own, 2)]))
+    return pd.Series(means)
+
+
+def tuning(bench: Bench) -> None:
+    folder, shared = bench.data / "tcga" / "pancancer", {"model": "abmil", "workers": bench.workers}
+    base = slidemix.train(
+        folder / "features", folder / "labels.csv", label="diagnosis", seeds=1, out=bench.out / "pancancer", **shared
+    )
+    tuned = slidemix.tune(**bench.cohort("lung"), base=base.path, out=bench.out / "lung-tuned", **shared)
+    whole = slidemix.train(**bench.cohort("lung"), out=bench.out / "lung-abmil", **shared)
+    rows = []
+    for name, run in {
+        "new head": slidemix.load(tuned.path / "control"),
+        "CLS-tuned": tuned,
+        "trained whole": whole,
+    }.items():
+        metrics, spread = run.metrics or {}, _seed_divergences(run)
+        auroc, epochs = (
+            metrics["targets"]["subtype"]["mean_over_folds"]["auroc"],
+            run.table("history.csv").query("chosen")["epoch"] + 1,
+        )
+        rows.append(
+            [
+                name,
+                f"{metrics['parameters']['trainable']:,}",
+                f"{auroc['value']:.3f} ± {auroc['sd']:.3f}",
+                f"{epochs.median():.0f} ({epochs.min()} to {epochs.max()})",
+                f"{spread.mean():.3f} ± {spread.std():.3f}",
+            ]
+        )
+    show(
+        [
+            "ABMIL on lung",
+            "Trained parameters",
+            "AUROC",
+            "Best epoch: median (range)",
+            "Divergence between seeds' maps",
+        ],
+        rows,
+    )
+    _compare(bench, "tuning", ["lung", "breast", "kidney"], ["head-only-abmil", "tuned-abmil"], base=base.path)
+
+
+if __name__ == "__main__":
+    main(__doc__, accuracy, mixture, mixture_on_the_papers_recipe, aggregators, frozen_experts, tuning)
