@@ -8,6 +8,8 @@ import pytest
 import tifffile
 import torch
 from PIL import Image
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
 
 import slidemix
 from slidemix.evidence.agreement import divergence, top_overlaps
@@ -15,6 +17,7 @@ from slidemix.evidence.explanation import Explanation
 from slidemix.evidence.maps import rasterise
 from slidemix.evidence.scores import score_instances
 from slidemix.features.reading import read_features, read_header
+from slidemix.models import transformer
 from slidemix.models.catalogue import AGGREGATORS
 from slidemix.models.cls_tuning import TuningSettings, cls_tuned
 from slidemix.reporting.case_pictures import overlay
@@ -48,6 +51,26 @@ def test_evidence_is_the_slope_of_the_class_logit_away_from_the_training_mean(na
     expected = [(lead(row, 1e-6) - lead(row, -1e-6)) / 2e-6 for row in range(instances)]
     assert np.column_stack(list(scores.evidence.values())) == pytest.approx(np.array(expected), abs=1e-4)
     assert scores.attention.sum() == pytest.approx(1, abs=1e-5)
+
+
+class LargestTensor(TorchDispatchMode):
+    values = 0
+
+    def __torch_dispatch__(self, function, types, args=(), kwargs=None):
+        result = function(*args, **(kwargs or {}))
+        self.values = max([self.values, *(leaf.numel() for leaf in tree_leaves(result) if torch.is_tensor(leaf))])
+        return result
+
+
+@pytest.mark.parametrize("name", [*AGGREGATORS, "moa-abmil"])
+def test_explaining_holds_nothing_that_grows_faster_than_the_bag(name, monkeypatch):
+    monkeypatch.setattr(transformer, "ROLLOUT_VALUES", 2**16)
+    model, largest = slidemix.build_model(name, 4, 3, width=16, rank=2).requires_grad_(False), []
+    for instances in (1200, 2400):
+        with LargestTensor() as watch:
+            score_instances(model, torch.randn(instances, 4).numpy(), THREE)
+        largest.append(watch.values)
+    assert largest[1] < 2.1 * largest[0]
 
 
 def test_planted_tiles_rank_first_in_the_table_the_picture_and_the_geojson(slides):

@@ -73,7 +73,7 @@ def block(columns, rows):
 def test_tissue_beside_dark_tissue(tmp_path, colour):
     pixels = glass(640, 1280)
     pixels[128:512, 128:512], pixels[128:512, 768:1152] = (
-        tissue(384, 384, colour, grain=35 if colour[2] > colour[0] + 50 else 14),
+        tissue(1536, 1536, colour)[::4, ::4],
         tissue(384, 384, PURPLE),
     )
     planned = plan(tmp_path, pixels)

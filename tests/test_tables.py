@@ -71,6 +71,14 @@ def test_workbooks_with_a_title_notes_and_numbers(tmp_path, suffix):
     assert (table.column("diagnosis"), list(table.cells.index)) == ("DIAGNOSIS", [4, 5])
 
 
+@pytest.mark.parametrize(
+    ("label", "encoding"), [("恶性", "gbk"), ("悪性", "shift_jis"), ("опухоль", "cp1251"), ("堆囤 Zürich", "utf-8")]
+)
+def test_other_scripts(tmp_path, label, encoding):
+    (tmp_path / "t.csv").write_text("slide,diagnosis\n" + f"a,{label}\n" * 6, encoding)
+    assert set(read_table(tmp_path / "t.csv").cells["diagnosis"]) == {label}
+
+
 def test_a_cell_merged_down_holds_for_each_row(tmp_path):
     book = openpyxl.Workbook()
     for row in (["slide", "patient"], ["a", "P1"], ["b", None], ["c", None]):
@@ -102,9 +110,10 @@ def test_two_sheets_with_the_label_need_a_choice(tmp_path):
         ("t.csv", b"slide,diagnosis,Diagnosis \na,x,y\n", "2 columns named"),
         ("t.csv", b"slide,diagnosys\na,x\n", "Did you mean 'diagnosys'"),
         ("t.csv", bytes(range(256)) * 20, "not a text table"),
+        ("t.csv", b"slide,diagnosis\n" + b"a,b\n" * 99 + b"a,\0b\n", "not a text table"),
         ("t.xlsx", b"slide,diagnosis\n", "not a readable workbook"),
     ],
-    ids=range(8),
+    ids=range(9),
 )
 def test_bad_tables_name_their_cause(tmp_path, name, content, message):
     (tmp_path / name).write_bytes(content)

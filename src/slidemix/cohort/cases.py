@@ -8,6 +8,7 @@ from pydantic import BaseModel
 from scipy.cluster.hierarchy import DisjointSet
 
 from slidemix.cohort.columns import ColumnSettings
+from slidemix.cohort.labels import usual_spellings
 from slidemix.cohort.matching import Entry
 from slidemix.errors import SlidemixError, some
 from slidemix.text import natural_order, spelling_key
@@ -40,6 +41,7 @@ def make_cases(entries: list[Entry], settings: ColumnSettings, links: Iterable[t
     patients = sorted({entry.patient for entry in entries}, key=lambda name: (natural_order(name), name))
     _refuse_two_spellings(entries)
     groups = first_of_linked(patients, links)
+    sites = usual_spellings(entry.site for entry in entries)
     members = defaultdict(list)
     for entry in entries:
         members[entry.patient if settings.unit == "patient" else entry.source.id].append(entry)
@@ -48,7 +50,7 @@ def make_cases(entries: list[Entry], settings: ColumnSettings, links: Iterable[t
             id=name,
             patient=own[0].patient,
             group=groups[own[0].patient],
-            site="+".join(sorted({entry.site for entry in own if entry.site})),
+            site="+".join(sorted({sites[entry.site] for entry in own if entry.site})),
             files=[entry.source.id for entry in own],
             cells={column: _agreed(own, column, settings) for column in own[0].cells},
         )

@@ -10,6 +10,7 @@ from sklearn.model_selection import StratifiedGroupKFold
 
 from slidemix.cohort.cases import Case, first_of_linked
 from slidemix.cohort.columns import ColumnSettings
+from slidemix.cohort.labels import usual_spellings
 from slidemix.cohort.split_files import SIDES, Split, read_splits
 from slidemix.errors import SlidemixError, some
 from slidemix.sources import without_extension
@@ -120,11 +121,11 @@ def _side(case: Case, column: str | None) -> str:
 
 
 def _from_column(cases: list[Case], rows: list[int], column: str) -> dict[str, list[int]]:
-    parts = defaultdict(list)
+    parts, names = defaultdict(list), usual_spellings(case.cells[column] for case in cases)
     for row in rows:
         if not cases[row].cells[column]:
             raise SlidemixError(f"{cases[row].id!r} has no fold in column {column!r}. Give it one.")
-        parts[cases[row].cells[column]].append(row)
+        parts[names[cases[row].cells[column]]].append(row)
     if len(parts) < 2 or (len(parts) <= 3 and set(map(spelling_key, parts)) <= set(SIDES)):
         raise SlidemixError(
             f"Column {column!r} holds {some(parts)}, not two or more folds. For train and test, use --split-column."

@@ -4,6 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import cache
 from pathlib import PureWindowsPath
 
 import pandas as pd
@@ -127,6 +128,7 @@ def _finder(sources: list[Source]) -> Finder:
     for name, source in exact.items():
         folded[name.casefold()].append(source)
 
+    @cache
     def find(cell: str) -> Source | None:
         if cell in exact:
             return exact[cell]

@@ -7,7 +7,7 @@ from io import StringIO
 from pathlib import Path
 from typing import Any, TypeAlias
 
-import charset_normalizer
+import chardet
 import clevercsv
 import pandas as pd
 from python_calamine import CalamineError, CalamineWorkbook
@@ -67,10 +67,11 @@ def read_table(table: TableLike, wanted: Collection[str] = (), sheet: str | None
 
 
 def _text_rows(path: Path) -> list[list[str]]:
-    decoded = charset_normalizer.from_path(path).best()
-    if decoded is None:
-        raise SlidemixError(f"{path} is not a text table. Save it as CSV (UTF-8) or xlsx.")
-    lines = StringIO(str(decoded), newline=None).readlines()
+    raw = path.read_bytes()
+    encoding = chardet.detect(raw, max_bytes=len(raw) + 1)["encoding"]
+    if encoding is None or "\0" in (text := raw.decode(encoding, "replace")):
+        raise SlidemixError(f"{path} is not a text table: it holds binary data. Save it as CSV (UTF-8) or xlsx.")
+    lines = StringIO(text, newline=None).readlines()
     dialect = clevercsv.Sniffer().sniff("".join(lines[:SNIFFED_LINES]), delimiters=[",", ";", "\t", "|"])
     reader = csv.reader(lines, delimiter=(dialect and dialect.delimiter) or ",", skipinitialspace=True, strict=True)
     rows: list[list[str]] = []
