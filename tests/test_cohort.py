@@ -191,6 +191,7 @@ def test_bad_bags_are_refused_by_name(tmp_path, study, table, bag, attributes, m
 def test_slide_table_maps_files_to_patients(study, table):
     clinical = table[["patient", "diagnosis"]].drop_duplicates().rename(columns=str.upper)
     slides = pd.DataFrame({"PATIENT": table["patient"], "FILENAME": table["slide"] + ".h5"})
+    clinical["patient_id"] = clinical["PATIENT"].to_numpy()[::-1]  # a usual name too, but not the shared one
     made = study(clinical[1:], slide_table=slides[:-2])
     assert [case.id for case in made.cases] == [f"P{i:02}" for i in range(1, 11)]
     assert reasons(made)["P00-0"] == "the row has no label" and reasons(made)["P11-0"] == "no row has this id"

@@ -60,7 +60,7 @@ def test_flags_win_over_the_file_and_earlier_work_is_safe(cli, training, tmp_pat
     (tmp_path / "thesis").mkdir()
     (tmp_path / "thesis" / "report.html").write_text("mine")
     assert (
-        cli(*training, "--out", tmp_path / "thesis")[0] == 2
+        cli(*training, "--out", tmp_path / "thesis", "--overwrite")[0] == 2
         and (tmp_path / "thesis" / "report.html").read_text() == "mine"
     )
 

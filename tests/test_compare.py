@@ -1,11 +1,14 @@
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 from sklearn.metrics import roc_auc_score
 
 import slidemix
 from slidemix import SlidemixError
+from slidemix.evaluation.comparison import compare_predictions
+from slidemix.tasks.regression import Regression
 from slidemix.workflows._arms import LINEAR_PROBE, Layout, arms_of
 from slidemix.workflows._settings import read_config, resolve
 
@@ -82,3 +85,21 @@ def test_examples_name_real_settings_and_models(path):
     options = read_config(path)
     arms = [arm for arm in arms_of(Layout.take_from(options)) if arm.options["model"] != LINEAR_PROBE]
     assert [resolve(options | arm.options).model for arm in arms] == [arm.options["model"] for arm in arms]
+
+
+def test_a_tuned_arm_must_be_its_bases_model(features, tmp_path):
+    options = {"label": "diagnosis", "fold_column": "fold", "base": features.run.path}
+    with pytest.raises(SlidemixError, match="The base is moa-abmil, not transmil"):
+        slidemix.compare(
+            features.input, features.table, model=["tuned-moa-abmil", "tuned-transmil"], out=tmp_path, **options
+        )
+    with pytest.raises(SlidemixError, match="its own base"):
+        slidemix.tune(features.input, features.table, out=features.run.path, **options)
+    assert [arm.tuning for arm in arms_of(Layout(grid={"tuning": ["frozen", "head-only"]}))] == ["frozen", "head-only"]
+
+
+def test_a_lower_error_is_better_on_average_too():
+    truth = pd.DataFrame({"group": list("abcdef"), "label": range(6), "repeat": 0, "fold": "0"})
+    tables = {"far": truth.assign(predicted=truth["label"] + 5), "near": truth.assign(predicted=truth["label"] + 1)}
+    result = compare_predictions(dict.fromkeys("xy", Regression(label="y")), dict.fromkeys("xy", tables), "mae")
+    assert result.query("headline and model == 'near'")["verdict"].tolist() == ["better"] * 3

@@ -214,3 +214,29 @@ def test_a_mirax_folder_is_one_slide_and_its_pictures_are_not(tmp_path):
     found = find_sources(tmp_path)
     assert [(source.id, len(source.files)) for source in found.sources] == [("a", 3)]
     assert [fate.id for fate in found.passed_over] == ["./a.jpg"]
+
+
+def test_no_features_are_lost_to_a_namesake_or_to_weights_that_do_not_load(tmp_path, tiny, embed):
+    slide(tmp_path, "a")
+    embed()
+    before = (tmp_path / "out" / "a.h5").read_bytes()
+    write_pyramid(tmp_path / "a.tiff", tissue(64, 64, seed=5), 0.5)
+    with pytest.raises(SlidemixError, match="Rename one of the two"):
+        slidemix.embed(tmp_path / "a.tiff", out=tmp_path / "out", tile_px=64, **tiny)
+    with pytest.raises(SlidemixError, match="does not hold the weights"):
+        embed(encoder="resnet18", overwrite=True)
+    assert (tmp_path / "out" / "a.h5").read_bytes() == before
+    (tmp_path / "patches").mkdir()
+    with h5py.File(tmp_path / "patches" / "a.h5", "w") as file:
+        file["coords"] = [[0, 0]]
+    with pytest.raises(SlidemixError, match="another tool's file"):
+        embed(out=tmp_path / "patches")
+
+
+def test_earlier_results_among_the_inputs_are_not_inputs(tmp_path, embed):
+    cell_cohort(tmp_path / "in", 2)
+    embed(out=tmp_path / "in" / "first")
+    assert list(fates(embed())) == ["Patient 0", "Patient 1"]
+    (tmp_path / "in" / "Patient 0" / os.fsdecode(b"M\xfcller.png")).touch()
+    with pytest.raises(SlidemixError, match="not valid text"):
+        embed()

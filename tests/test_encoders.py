@@ -191,3 +191,12 @@ def test_bfloat16_only_where_the_cpu_has_it(monkeypatch, features, dtype):
     assert Hardware.choose(HardwareSettings(device="cpu")).dtype == dtype
     with pytest.raises(SlidemixError, match="no device 'tpu'"):
         Hardware.choose(HardwareSettings(device="tpu"))
+
+
+def test_a_clip_model_gives_its_picture_side(tmp_path):
+    shape = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 16}
+    model = transformers.CLIPModel(transformers.CLIPConfig(text_config=shape, vision_config=shape)).eval()
+    model.save_pretrained(tmp_path)
+    transformers.CLIPImageProcessor().save_pretrained(tmp_path)
+    features, images = encode("someone/clip", tmp_path)
+    assert_close(features, model.vision_model(images).last_hidden_state[:, 0], atol=1e-4, rtol=1e-4)

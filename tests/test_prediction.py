@@ -9,7 +9,7 @@ from safetensors.torch import load_file, save_file
 import slidemix
 from slidemix import SlidemixError
 
-from generated import cell, feature_cohort, slide_cohort, write_bag
+from generated import QUICK, cell, feature_cohort, slide_cohort, write_bag
 
 
 def test_new_slides_need_only_the_run_folder(slides, tmp_path):
@@ -113,3 +113,33 @@ def test_damaged_and_newer_runs_are_refused(features, tmp_path):
         (run / "run.json").write_text(content)
         with pytest.raises(SlidemixError, match=message):
             slidemix.load(run)
+
+
+def test_an_unusual_patient_column_carries_over_and_classes_filter(tmp_path):
+    table = feature_cohort(tmp_path / "f", 12, slides=2, classes="abc").rename(columns={"patient": "Pseudonym"})
+    old = (table["fold"] == 1) | table["slide"].str.endswith("0") & (table["fold"] == 0)
+    run = slidemix.train(
+        tmp_path / "f", table[old], label="diagnosis", patient="Pseudonym", out=tmp_path / "run", **QUICK
+    )
+    for name in table["slide"][old]:
+        (tmp_path / "f" / f"{name}.h5").unlink()
+    results = slidemix.predict(run, tmp_path / "f", table=table, classes="a,b", out=tmp_path / "p")
+    assert results.predictions["in_training"].sum() == 6 and results.metrics["targets"]["diagnosis"]["cases"] == 2
+
+
+def test_most_of_a_training_patients_cells_under_a_new_name_are_known(cells, tmp_path):
+    shutil.copytree(cells.input / "Patient 3", tmp_path / "stranger", ignore=shutil.ignore_patterns("5.png"))
+    assert slidemix.predict(cells.run, tmp_path / "stranger", out=tmp_path / "p").predictions["in_training"].item()
+
+
+def test_a_refused_rerun_leaves_the_features_as_they_were(slides, tiny, tmp_path):
+    shutil.copytree(slides.run.path, tmp_path / "run", ignore=shutil.ignore_patterns(".*"))
+    before = (tmp_path / "run" / "features" / "s0-0.h5").read_bytes()
+    with pytest.raises(SlidemixError, match="pixel size has changed"):
+        slidemix.run(
+            slides.input, slides.table.assign(mpp=0.4), label="diagnosis", tile_px=64, out=tmp_path / "run", **tiny
+        )
+    assert (tmp_path / "run" / "features" / "s0-0.h5").read_bytes() == before
+    write_bag(tmp_path / "s0-0.h5", np.ones((2, 16)))
+    with pytest.raises(SlidemixError, match="other cases named s0-0"):
+        slidemix.explain(tmp_path / "run", tmp_path / "s0-0.h5")

@@ -190,6 +190,7 @@ def test_cell_images_of_any_mode(tmp_path):
         "grey.png": Image.fromarray(ramp),
         "deep.png": Image.fromarray(ramp.astype(np.uint16) * 257),
         "deep.tif": Image.fromarray(ramp.astype(np.uint16) * 257),
+        "twelve-bit.png": Image.fromarray(ramp.astype(np.uint16) * 16),
         "alpha.png": Image.fromarray(ramp).convert("RGBA"),
         "palette.png": Image.fromarray(ramp).convert("P"),
     }.items():

@@ -72,7 +72,14 @@ def test_workbooks_with_a_title_notes_and_numbers(tmp_path, suffix):
 
 
 @pytest.mark.parametrize(
-    ("label", "encoding"), [("恶性", "gbk"), ("悪性", "shift_jis"), ("опухоль", "cp1251"), ("堆囤 Zürich", "utf-8")]
+    ("label", "encoding"),
+    [
+        ("腺癌或鳞状细胞癌不是正常的", "gbk"),
+        ("扁平上皮がん", "shift_jis"),
+        ("опухоль", "cp1251"),
+        ("堆囤 Zürich", "utf-8"),
+        *((word, "cp1252") for word in ("légère", "niño", "sì")),
+    ],
 )
 def test_other_scripts(tmp_path, label, encoding):
     (tmp_path / "t.csv").write_text("slide,diagnosis\n" + f"a,{label}\n" * 6, encoding)

@@ -11,6 +11,7 @@ from uuid import uuid4
 import pandas as pd
 
 PARTIAL = ".partial"
+FEATURE_FOLDER = "feature folder"
 MARKER = ".slidemix.json"  # in every folder that slidemix writes
 
 

@@ -13,7 +13,8 @@ from PIL import Image
 
 from slidemix.errors import SlidemixError, some
 from slidemix.fates import Fate
-from slidemix.files import MARKER
+from slidemix.files import FEATURE_FOLDER, MARKER, read_json
+from slidemix.progress import say
 from slidemix.text import natural_order, refuse_formula, tidy
 
 Kind = Literal["slides", "cells", "features"]
@@ -61,7 +62,7 @@ def find_sources(
     root = Path(os.path.abspath(root))  # noqa: PTH100  (resolving would rename linked slides)
     if not root.exists():
         raise SlidemixError(f"{root} does not exist. Give a slide, a feature file or a folder of them.")
-    files = list(_walk(root, outside.resolve() if outside else None)) if root.is_dir() else [root]
+    files = _files_under(root, outside.resolve() if outside else None) if root.is_dir() else [root]
     kind = kind or _kind_of(files)
     if kind == "cells":
         sources = _cell_folders(root, files, names)
@@ -82,17 +83,32 @@ def find_sources(
     return Found(kind, sorted(sources, key=lambda source: natural_order(source.id)), passed_over)
 
 
-def _walk(folder: Path, outside: Path | None, above: tuple[Path, ...] = ()) -> Iterator[Path]:
-    real = folder.resolve()
+def _files_under(root: Path, outside: Path | None) -> list[Path]:
+    """Earlier results that lie among the inputs are not inputs, and features count only if nothing else does."""
+    files = list(_walk(root, outside, ()))
+    if (root / MARKER).exists() or not any(_EXTENSION.search(file.name) for file in files):
+        files = list(_walk(root, outside, (FEATURE_FOLDER,)))
+    if misspelt := [str(file) for file in files if re.search("[\ud800-\udfff]", str(file))]:
+        raise SlidemixError(f"These names are not valid text: {some(map(ascii, misspelt))}. Rename them.")
+    return files
+
+
+def _walk(folder: Path, outside: Path | None, entered: Collection[str], above: tuple[Path, ...] = ()) -> Iterator[Path]:
+    """`entered` are the kinds of slidemix folder to look into."""
+    real, ours = folder.resolve(), (folder / MARKER).exists()
     if real in above or (above and real == outside):  # `above` stops a link that loops
         return
+    if above and ours and read_json(folder / MARKER)["kind"] not in entered:
+        return
     for path in sorted(folder.iterdir(), key=lambda path: (natural_order(path.name), path.name)):
-        if path.name.startswith(".") or path.name.lower() in _CLUTTER:
+        if (
+            path.name.startswith(".")
+            or path.name.lower() in _CLUTTER
+            or (ours and path.name in ("masks", "inputs.csv"))
+        ):
             continue
-        if path.name in ("masks", "inputs.csv") and (folder / MARKER).exists():
-            continue  # what `embed` writes beside the features
         if path.is_dir():
-            yield from _walk(path, outside, (*above, real))
+            yield from _walk(path, outside, entered, (*above, real))
         else:
             yield path
 
@@ -181,6 +197,11 @@ def _cell_folders(root: Path, files: list[Path], names: Collection[str]) -> list
     # The deepest level that the table names best: class/patient/cell.png has both in the table.
     best = max(range(deepest + 1), key=lambda depth: (named[depth], depth))
     depth = best if named[best] else min(deepest, 1)
+    if not named[best] and deepest > 1:
+        say(
+            f"Each folder in {root} is taken as one patient, with all its subfolders. If patients lie deeper, give a "
+            "table that names them."
+        )
     bags = defaultdict(list)
     for image, parts in zip(images, nesting, strict=True):
         if len(parts) >= depth:

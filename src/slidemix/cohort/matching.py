@@ -3,7 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import PureWindowsPath
 
@@ -57,9 +57,13 @@ def read_cohort_table(table: TableLike, settings: ColumnSettings) -> Table:
         return clinical
     usual = [settings.patient] if settings.patient else USUAL_PATIENT_COLUMNS
     slides = read_table(settings.slide_table, usual)
-    key, slide_key = clinical.first_of(usual), slides.first_of(usual)
+    shared = [name for name in usual if clinical.find(name) and slides.find(name)]
+    key, slide_key = clinical.first_of(shared), slides.first_of(shared)
     if key is None or slide_key is None:
-        raise SlidemixError(f"{clinical.name} and {slides.name} need a patient column each. Name it with --patient.")
+        raise SlidemixError(
+            f"{clinical.name} and {slides.name} share no patient column. Give it one name in both, and name it with "
+            "--patient."
+        )
     own = [c for c in slides.cells if not clinical.find(c) and c != slide_key]
     left = slides.cells[own].assign(**{key: slides.cells[slide_key], " slide row": slides.cells.index.astype(str)})
     right = clinical.cells.assign(**{" row": clinical.cells.index.astype(str)})
@@ -69,7 +73,10 @@ def read_cohort_table(table: TableLike, settings: ColumnSettings) -> Table:
         " + ".join(filter(None, [row, slide_row and f"{slides.name} {slide_row}"]))
         for row, slide_row in zip(joined.pop(" row"), joined.pop(" slide row"), strict=True)
     ]
-    return Table(clinical.name, joined, clinical.numeric | slides.numeric)
+    table = Table(clinical.name, joined, clinical.numeric | slides.numeric)
+    # The column that joins the tables is the patient, whichever other usual names they hold.
+    rivals = set(filter(None, map(table.find, usual))) - {key, *map(table.find, [*settings.carried(), settings.id or ""])}
+    return replace(table, cells=joined.drop(columns=list(rivals)))
 
 
 def match(table: Table, sources: list[Source], settings: ColumnSettings) -> Matched:

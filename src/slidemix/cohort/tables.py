@@ -18,6 +18,21 @@ from slidemix.text import tidy
 TableLike: TypeAlias = str | Path | pd.DataFrame
 
 WORKBOOK_SUFFIXES = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
+# One Latin code page only: a few accents cannot tell them apart, and Windows-1252 is by far the commonest.
+ENCODINGS = (
+    "utf-8",
+    "utf-8-sig",
+    "utf-16",
+    "utf-16-le",
+    "utf-16-be",
+    "utf-32",
+    "cp1252",
+    "cp1251",
+    "cp932",
+    "cp949",
+    "gb18030",
+    "big5",
+)
 MAX_MEGABYTES, MAX_ROWS, MAX_CELLS = 200, 1_000_000, 50_000_000
 HEADER_WITHIN_ROWS = 50
 SNIFFED_LINES = 60
@@ -68,7 +83,7 @@ def read_table(table: TableLike, wanted: Collection[str] = (), sheet: str | None
 
 def _text_rows(path: Path) -> list[list[str]]:
     raw = path.read_bytes()
-    encoding = chardet.detect(raw, max_bytes=len(raw) + 1)["encoding"]
+    encoding = chardet.detect(raw, max_bytes=len(raw) + 1, include_encodings=ENCODINGS)["encoding"]
     if encoding is None or "\0" in (text := raw.decode(encoding, "replace")):
         raise SlidemixError(f"{path} is not a text table: it holds binary data. Save it as CSV (UTF-8) or xlsx.")
     lines = StringIO(text, newline=None).readlines()
@@ -83,17 +98,17 @@ def _text_rows(path: Path) -> list[list[str]]:
 
 
 def _workbook_rows(path: Path, wanted: Collection[str], sheet: str | None) -> list[list[Any]]:
-    sheets = {}
+    sheets, has_merges = {}, path.suffix.lower() != ".ods"  # calamine cannot read those of an ods file
     try:
-        with CalamineWorkbook.from_path(path, load_merged_cells=path.suffix.lower() != ".ods") as book:
+        with CalamineWorkbook.from_path(path) as book:
             if sheet and sheet not in book.sheet_names:
                 raise unknown("sheet", sheet, book.sheet_names)
             for name in [sheet] if sheet else book.sheet_names:
-                content = book.get_sheet_by_name(name)
+                content = book.get_sheet_by_name(name, load_merged_cells=has_merges)
                 last_row, last_column = content.end or (0, 0)
                 _check_size(path.name, last_row, last_column)
                 sheets[name] = rows = content.to_python(skip_empty_area=False)
-                for (top, left), (bottom, _) in content.merged_cell_ranges or ():
+                for (top, left), (bottom, _) in content.merged_cell_ranges if has_merges else ():
                     for row in rows[top + 1 : bottom + 1]:  # a cell merged down a patient's rows holds for each
                         row[left : left + 1] = rows[top][left : left + 1]
     except CalamineError as error:

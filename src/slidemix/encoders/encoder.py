@@ -10,7 +10,7 @@ from PIL import Image
 from slidemix.encoders.catalogue import EncoderSpec
 from slidemix.encoders.hub import fetch, weights_file
 from slidemix.encoders.loaders import Network, load_network
-from slidemix.errors import InputError
+from slidemix.errors import InputError, SlidemixError
 from slidemix.files import content_digest
 from slidemix.hardware import Hardware
 
@@ -36,7 +36,10 @@ class Encoder:
     @cached_property
     def width(self) -> int:
         side = self.spec.preprocessing.input_px
-        return self.spec.width or self(np.zeros((1, side, side, 3), np.uint8)).shape[1]
+        try:
+            return self.spec.width or self(np.zeros((1, side, side, 3), np.uint8)).shape[1]
+        except (TypeError, ValueError, AttributeError) as error:
+            raise SlidemixError(f"{self.name} does not encode pictures ({error}). Choose another --encoder.") from error
 
     def prepare(self, image: Image.Image) -> np.ndarray:
         """The part of preprocessing that reader threads do: H × W × 3 bytes."""

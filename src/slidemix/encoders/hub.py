@@ -1,5 +1,6 @@
 """Getting an encoder's files: from a local copy, the download cache or Hugging Face."""
 
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -52,6 +53,10 @@ def weights_file(spec: EncoderSpec, weights: Path | None, lighter: str) -> Path:
     notice = f"Downloading {spec.repository}" + (f" ({spec.megabytes:,} MB)." if spec.megabytes else ".")
     if spec.megabytes > LARGE_MEGABYTES:
         notice += f" Lighter choices for --encoder: {lighter}."
+    if not (weights or spec.megabytes):  # a repository outside the catalogue may have either file
+        with suppress(SlidemixError):
+            return fetch(spec.repository, WEIGHT_FILES[0], None, notice)
+        return fetch(spec.repository, WEIGHT_FILES[1], None)
     return fetch(spec.repository, present[0] if present else spec.weights_file, weights, notice)
 
 
@@ -64,6 +69,15 @@ def find_spec(name: str, weights: Path | None) -> EncoderSpec:
     for spec in ENCODERS.values():
         if spec.repository == name and spec.weights_file in WEIGHT_FILES and spec.readout != "layer3":
             return spec  # its own configuration may not hold its authors' preprocessing
+    try:
+        return _from_configuration(name, weights)
+    except (KeyError, TypeError, ValueError) as error:
+        raise SlidemixError(
+            f"The configuration of {name} does not state its preprocessing ({error!r}). Choose another --encoder."
+        ) from error
+
+
+def _from_configuration(name: str, weights: Path | None) -> EncoderSpec:
     config = read_json(fetch(name, "config.json", weights))
     unmeasured = EncoderSpec(name, config.get("architecture"), 0, "see its page", 0, 0, readout="pooled")
     if unmeasured.architecture:

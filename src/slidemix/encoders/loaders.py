@@ -33,11 +33,12 @@ class Network(nn.Module):
         if self.spec.architecture:
             tokens, prefix = body.forward_features(images), body.num_prefix_tokens
         else:
+            body = getattr(body, "vision_model", body)  # CLIP and its kin also hold a text model
             tokens = body(pixel_values=images).last_hidden_state
             prefix = 1 + getattr(body.config, "num_register_tokens", 0)
             if tokens.ndim == 4:  # a convolutional network has maps, not tokens
                 return tokens.mean((2, 3))
-            if not hasattr(getattr(body, "embeddings", None), "cls_token"):
+            if not any(hasattr(getattr(body, "embeddings", None), name) for name in ("cls_token", "class_embedding")):
                 return tokens.mean(1)
         if self.spec.readout == "cls":
             return tokens[:, 0]

@@ -45,17 +45,34 @@ class FeatureStore:
         """Features made in another way are never mixed with these: refuse, or remove them."""
         for path in sorted(self.folder.glob("[!.]*.h5")):
             header = _header(path)
-            if header is None or header.description == self.description:
+            if header is None or not header.description.is_ours:
+                raise SlidemixError(f"{path} is another tool's file, or damaged. Choose a new --out, or remove it.")
+            if header.description == self.description:
                 continue
-            if not header.description.is_ours:
-                raise SlidemixError(f"{path} is another tool's file. Choose a new --out.")
             if not overwrite:
                 raise SlidemixError(
                     f"{self.folder} holds features made differently "
                     f"({'; '.join(header.description.conflicts(self.description))}). "
                     "Choose a new --out, or replace them with --overwrite."
                 )
+            _ = self.encoder.network  # weights that will not load must cost nothing
             path.unlink()
+
+    def refuse_replacing(self, source: Source, *, in_use: bool) -> None:
+        """A changed slide replaces its own features, but not a namesake's, nor those that results rest on."""
+        earlier = _header(self.path(source))
+        if not (earlier and earlier.origin):
+            return
+        if in_use:
+            raise SlidemixError(
+                f"{source.path} or its pixel size has changed since the results in {self.folder.parent} were made. "
+                "Choose a new --out, or replace them with --overwrite."
+            )
+        if earlier.origin.path != str(source.path):
+            raise SlidemixError(
+                f"{self.path(source)} holds the features of {earlier.origin.path}, not of {source.path}. "
+                "Rename one of the two, or replace them with --overwrite."
+            )
 
     def is_current(self, source: Source, stated_mpp: float | None, path: Path) -> bool:
         """Whether `path` holds just what embedding `source` would write."""

@@ -22,7 +22,7 @@ def compare_predictions(
     """
     # One resample of all the patients serves every task, since tasks on one cohort share theirs.
     bootstrap = Bootstrap(group for own in predictions.values() for table in own.values() for group in table["group"])
-    rows, headlines = [], []
+    rows, headlines, directions = [], [], set()
     for name, task in tasks.items():
         draws = {
             model: bootstrap.draws(task, split_by(table, ["repeat", "fold"]))
@@ -30,24 +30,31 @@ def compare_predictions(
         }
         baseline = next(iter(draws.values()))
         headline = metric if metric in baseline else "balanced_accuracy" if task.outputs > 2 else task.headline
+        directions.add(headline in LOWER_IS_BETTER)
         for model, own in draws.items():
-            rows += [_row(name, model, key, own[key], baseline[key]) | {"headline": key == headline} for key in own]
+            rows += [
+                _row(name, model, key, own[key], baseline[key], key in LOWER_IS_BETTER) | {"headline": key == headline}
+                for key in own
+            ]
         headlines.append({model: mean_of_defined(own[headline]) for model, own in draws.items()})
-    if len(tasks) > 1:
+    if len(tasks) > 1 and len(directions) == 1:
         across = {model: np.stack([own[model] for own in headlines]) for model in headlines[0]}
         for model, stacked in across.items():
             rows.append(
-                _row(AVERAGE, model, "mean", stacked, next(iter(across.values()))) | {"headline": True, "sd": None}
+                _row(AVERAGE, model, "mean", stacked, next(iter(across.values())), True in directions)
+                | {"headline": True, "sd": None}
             )
     return pd.DataFrame(rows)
 
 
-def _row(task: str, model: str, metric: str, draws: np.ndarray, baseline: np.ndarray) -> dict[str, Any]:
+def _row(
+    task: str, model: str, metric: str, draws: np.ndarray, baseline: np.ndarray, lower_is_better: bool
+) -> dict[str, Any]:
     own, base, difference = figure(draws), figure(baseline)["value"], figure(draws - baseline)
     value, low, high = difference["value"], difference["low"] or 0, difference["high"] or 0
     verdict = "no measurable difference"
     if low > 0 or high < 0:
-        verdict = "better" if (low > 0) != (metric in LOWER_IS_BETTER) else "worse"
+        verdict = "better" if (low > 0) != lower_is_better else "worse"
     return {
         "task": task,
         "model": model,

@@ -38,8 +38,12 @@ class Scene(BaseModel):
             return stored
         if not self.slide:
             return None
-        with open_slide(self.slide) as slide:
-            return slide.overview(slide.bounds, max(1, max(slide.bounds.width, slide.bounds.height) / THUMBNAIL_PX))
+        try:
+            with open_slide(self.slide) as slide:
+                return slide.overview(slide.bounds, max(1, max(slide.bounds.width, slide.bounds.height) / THUMBNAIL_PX))
+        except InputError as error:
+            say(f"No picture of {self.slide}: {error}.")
+            return None
 
     def picture(self, source: str, x: float, y: float) -> Image.Image | None:
         """One instance at full resolution, from its row of instances.csv."""

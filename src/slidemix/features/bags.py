@@ -22,6 +22,7 @@ class Part(BaseModel):
     digest: str  # of the features, in any order
     origin_digest: str | None = None  # of the slide or the cells
     instances: int
+    cell_sample: list[str] = []  # the smallest pixel digests: the same few for any copy of most of these cells
     dropped: list[int] = []  # rows that repeat other cells
 
     @property

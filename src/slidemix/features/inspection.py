@@ -13,6 +13,7 @@ from slidemix.features.description import Description
 from slidemix.features.reading import read_features, read_header
 from slidemix.sources import Source
 
+SAMPLED_CELLS = 32
 CHUNK_ROWS = 4096
 LARGEST_VALUE = 1e15  # its square still fits a float32
 
@@ -34,16 +35,16 @@ def inspect(source: Source) -> Inspected:
         if not (np.abs(chunk) < LARGEST_VALUE).all():
             raise InputError("it holds NaN, infinity or absurdly large values. Extract it again, in float32")
         row_hashes.append(chunk.view(np.uint32) @ multipliers)
+    cells = header.pixel_digests
     part = Part(
         id=source.id,
         path=source.path,
         digest=hashlib.sha256(np.sort(np.concatenate(row_hashes)).tobytes()).hexdigest()[:32],
         origin_digest=header.origin.digest if header.origin else None,
         instances=len(features),
+        cell_sample=[] if cells is None else [f"{digest:x}" for digest in np.unique(cells)[:SAMPLED_CELLS]],
     )
-    return Inspected(
-        part, header.description, header.pixel_digests, header.origin.weights_path if header.origin else None
-    )
+    return Inspected(part, header.description, cells, header.origin.weights_path if header.origin else None)
 
 
 def common_description(files: list[Inspected]) -> Description:

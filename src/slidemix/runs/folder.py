@@ -8,8 +8,8 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from slidemix.errors import SlidemixError
-from slidemix.files import MARKER, PARTIAL, read_json, write_json
+from slidemix.errors import SlidemixError, some
+from slidemix.files import FEATURE_FOLDER, MARKER, PARTIAL, read_json, write_json
 from slidemix.progress import say
 
 LOCK = ".slidemix.lock"
@@ -86,9 +86,18 @@ def _refuse_foreign(path: Path, kind: str, overwrite: bool) -> None:
             (path / MARKER).unlink()
         return
     # Feature files say for themselves who made them, and a run may start from features put there for it.
-    own = ("*.h5", "inputs.csv", "masks") if kind == "feature folder" else ("features",)
-    if not overwrite and (foreign := [entry for entry in visible if not any(map(entry.match, own))]):
+    own = ("*.h5", "inputs.csv", "masks") if kind == FEATURE_FOLDER else ("features",)
+    foreign = [entry.name for entry in visible if not any(map(entry.match, own))]
+    # A copy of a run can lose its hidden marker, but still has its run.json beside its models.
+    is_a_copy = kind == "run" and {"run.json", "models"} <= set(foreign)
+    if not is_a_copy and (clashing := [name for name in foreign if name in (*RESULTS, "models")]):
         raise SlidemixError(
-            f"{path} already holds other files, such as {foreign[0].name}. "
+            f"{path} holds {some(clashing)}, which slidemix did not write and would replace. Choose a new --out."
+        )
+    if foreign and not (overwrite or is_a_copy):
+        raise SlidemixError(
+            f"{path} already holds other files, such as {foreign[0]}. "
             "Choose a new or empty --out, or write beside them with --overwrite."
         )
+    if is_a_copy:
+        write_json(path / MARKER, {"kind": kind, "stamp": read_json(path / "run.json").get("stamp")})

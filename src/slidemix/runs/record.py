@@ -33,7 +33,7 @@ class Seen(BaseModel):
         patients, digests = set[str](), set[str]()
         for case in cases:
             patients.add(case.patient)
-            digests.update(*(parts[file].digests for file in case.files))
+            digests.update(*(parts[file].digests.union(parts[file].cell_sample) for file in case.files))
         for seen in inherited:
             patients.update(seen.patients)
             digests.update(seen.digests)
@@ -42,7 +42,12 @@ class Seen(BaseModel):
     def among(self, cases: Iterable[Case], parts: dict[str, Part], *, by_id: bool) -> list[Case]:
         """The cases of patients who were seen."""
         cases, patients, digests = list(cases), set(self.patients if by_id else ()), set(self.digests)
-        groups = {c.group for c in cases if c.patient in patients or any(parts[f].digests & digests for f in c.files)}
+
+        def is_known(part: Part) -> bool:
+            # One shared cell may be a blank picture; two are the same smear.
+            return bool(part.digests & digests) or len(digests.intersection(part.cell_sample)) > 1
+
+        groups = {c.group for c in cases if c.patient in patients or any(is_known(parts[f]) for f in c.files)}
         return [case for case in cases if case.group in groups]
 
 

@@ -27,7 +27,10 @@ class Tissue:
 def find_tissue(overview: np.ndarray, mpp: float, *, reject_ink: bool = True) -> Tissue:
     """Masks for an H × W × 3 picture at `mpp`."""
     if np.mean(overview.max(axis=2) < 40) > 0.6 and np.mean(overview.min(axis=2) > 180) < 0.02:
-        raise InputError("its background is dark, as in a fluorescence scan. Only brightfield is supported")
+        raise InputError(
+            "its background is dark, as in a fluorescence scan or 12-bit data in a 16-bit file. Give a brightfield "
+            "scan that uses its full range"
+        )
     red, green, blue = colour = np.moveaxis(overview, 2, 0) / _glass(overview)[:, None, None]
     # The walls of fat cells are too thin to colour a pixel, but show as faint pink lines.
     walls = (ndimage.black_tophat(green, 5) > WALL_DEPTH) & (red - green > WALL_DEPTH / 3)

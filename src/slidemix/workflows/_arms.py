@@ -56,7 +56,7 @@ class Arm:
         for prefix, tuning in TUNINGS.items():
             if model.startswith(prefix):
                 return cls(name, options | {"model": model.removeprefix(prefix)}, tuning)
-        return cls(name, options | {"model": model})
+        return cls(name, options | {"model": model}, options.get("tuning"))
 
 
 def arms_of(layout: Layout) -> list[Arm]:

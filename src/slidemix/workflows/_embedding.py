@@ -15,7 +15,7 @@ from slidemix.execution.pool import Pool
 from slidemix.fates import Fate
 from slidemix.features.description import Description
 from slidemix.features.reading import read_header
-from slidemix.files import atomically
+from slidemix.files import FEATURE_FOLDER, atomically
 from slidemix.hardware import Hardware, HardwareSettings, cores
 from slidemix.progress import progress, say
 from slidemix.reporting.masks import mask_picture
@@ -69,8 +69,9 @@ def embed_all(
     *,
     must_match: Description | None = None,
     elsewhere: Mapping[str, Path] | None = None,
+    in_use: bool = False,
 ) -> Embedded:
-    """`elsewhere` names feature files that may serve as they are, by id."""
+    """`elsewhere` names feature files that may serve as they are, by id. `in_use`: results rest on those in `out`."""
     name = settings.encoder or DEFAULT_ENCODERS[kind]
     embedding = settings.part(EmbeddingSettings).model_copy(update={"encoder": name})
     spec, hardware = find_spec(name, settings.weights), Hardware.choose(settings)
@@ -82,7 +83,7 @@ def embed_all(
     if must_match and (conflicts := "; ".join(store.description.conflicts(must_match))):
         raise SlidemixError(f"This encoder is not the run's ({conflicts}). Give the run's own with --weights.")
 
-    with claim(out, "feature folder", overwrite=settings.overwrite):
+    with claim(out, FEATURE_FOLDER, overwrite=settings.overwrite):
         store.keep_uniform(overwrite=settings.overwrite)
         paths, waiting = {}, []
         for source in sources:
@@ -91,6 +92,8 @@ def embed_all(
             paths[source.id] = current or store.path(source)
             if not current:
                 waiting.append(source)
+                if not settings.overwrite:
+                    store.refuse_replacing(source, in_use=in_use)
         say(
             f"Embedding {len(waiting)} of {len(sources)} inputs: {store.description}, on {hardware.device} in "
             f"{hardware.precision}."

@@ -33,6 +33,9 @@ def load_new_cases(
     """Images are embedded into `features`. A file that cannot be used fails alone."""
     wanted = settings.label or [task.label for task in run.tasks]
     rows = None if table is None else read_cohort_table(table, settings.model_copy(update={"label": wanted}))
+    for role in ("patient", "site"):  # a column that had to be named for training need not be named again
+        if rows and not getattr(settings, role) and rows.find(column := run.record.columns[role] or ""):
+            settings = settings.model_copy(update={role: column})
     found = find_inputs(input, rows, settings.kind, features.parent)
     entries, fates = ([], []) if rows is None else _from_table(run, rows, found, settings)
     listed = {entry.source.id for entry in entries}
@@ -82,14 +85,17 @@ def _from_table(run: Run, rows: Table, found: Found, settings: Settings) -> tupl
     say(str(matched))
     entries = [replace(e, cells={ours: e.cells[name] for ours, name in theirs.items()}) for e in matched.entries]
     for task in run.tasks:
-        if isinstance(task, Classification) and not settings.classes:
+        if isinstance(task, Classification):
             known = {"", *map(spelling_key, task.classes)}
-            values = {entry.cells.get(task.label, "") for entry in entries}
+            values = set(settings.classes) or {entry.cells.get(task.label, "") for entry in entries}
             if others := sorted(v for v in values if spelling_key(v) not in known and not reads_as_missing(v)):
                 raise SlidemixError(
-                    f"{rows.name} has labels that the run does not know: {some(map(repr, others))}. Spell them as the "
+                    f"There are labels that the run does not know: {some(map(repr, others))}. Spell them as the "
                     f"run does, or score only its classes with --classes {','.join(task.classes)}."
                 )
+            for entry in entries if settings.classes and task.label in theirs else ():
+                if spelling_key(entry.cells[task.label]) not in map(spelling_key, settings.classes):
+                    entry.cells[task.label] = ""
     listed = {entry.source.id for entry in entries}
     rows_left = [fate for fate in matched.left_over if not fate.file or fate.id in listed]
     return with_clean_labels(entries, run.tasks), rows_left
@@ -118,6 +124,7 @@ def _embed(
         settings.model_copy(update=as_trained),
         {entry.source.id: entry.slide_mpp for entry in entries},
         must_match=trained,
+        in_use=(out.parent / "predictions.csv").exists(),
         elsewhere={name: part.path for name, part in run.record.parts.items()},
     )
     return embedded.features, embedded.failures

@@ -45,6 +45,8 @@ def compare(
         raise unknown("metric", layout.metric, METRIC_NAMES)
     arms, questions, settings = arms_of(layout), questions_of(layout, features, table), resolve(options)
     networks = [arm for arm in arms if arm.options["model"] != LINEAR_PROBE]
+    if "tuning" in options:
+        raise SlidemixError("In a comparison, name the tuning in each model: tuned-NAME, joint-NAME or head-only-NAME.")
     for arm in networks:
         resolve(options | arm.options)
     asked = {question.name: options | question.options for question in questions}
@@ -116,9 +118,14 @@ def _train_together(experiments: dict[str, Experiment]) -> dict[str, Run]:
             claims.enter_context(claim(experiment.path, "run", overwrite=settings.overwrite)).begin(experiment.stamp)
         fit([job for experiment in experiments.values() for job in experiment.jobs], settings)
         return {
-            name: Run.load(own.path) if (own.path / "run.json").exists() else assemble(own)
-            for name, own in counted(experiments.items(), "Scoring", "models")
+            name: _finished(own) or assemble(own) for name, own in counted(experiments.items(), "Scoring", "models")
         }
+
+
+def _finished(experiment: Experiment) -> Run | None:
+    """Its run, unless that is incomplete or the feature files have moved since."""
+    run = Run.load(experiment.path) if (experiment.path / "run.json").exists() else None
+    return run if run and run.record.parts == experiment.study.parts else None
 
 
 @torch.no_grad()

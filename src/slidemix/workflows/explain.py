@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from slidemix.cohort.tables import TableLike
+from slidemix.errors import SlidemixError, some
 from slidemix.fates import Fate
 from slidemix.progress import say
 from slidemix.reporting.report import write_report
@@ -31,7 +32,7 @@ def explain(
     settings = resolve_for_run(options, run.record.settings)
     in_run = out is None or Path(out).resolve() == run.path.resolve()
     with claim(
-        run.path if in_run else out or "", "run" if in_run else "explanation", overwrite=settings.overwrite or in_run
+        run.path if in_run else out or "", "run" if in_run else "explanation", overwrite=settings.overwrite
     ) as folder:
         subjects, fates = (
             cohort_subjects(run),
@@ -40,6 +41,9 @@ def explain(
         if input is not None:
             new = load_new_cases(run, input, table, settings, folder.path / ("new-features" if in_run else "features"))
             subjects, fates = list({subject.id: subject for subject in _subjects(run, new)}.values()), new.fates
+        own = {case.id: row for row, case in enumerate(run.record.cases)}
+        if in_run and (namesakes := [s.id for s in subjects if own.get(s.id, s.row) != s.row]):
+            raise SlidemixError(f"The run has other cases named {some(namesakes)}. Explain these into a new --out.")
         if not in_run:
             folder.begin(run.record.stamp)
         refused = {part.id for subject in explain_all(run, subjects, folder.path, settings) for part in subject.bag}

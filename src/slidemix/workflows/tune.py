@@ -25,6 +25,8 @@ def tune(
     """
     options = given(options | {"label": label})
     settings = resolve(options)
+    if settings.base and settings.base.resolve() == Path(out).resolve():
+        raise SlidemixError("The tuned run cannot replace its own base. Choose another --out.")
     study = study_of_features(features, table, settings, Path(out))
     with claim(out, "run", overwrite=settings.overwrite) as folder:
         base = settings.base
@@ -34,8 +36,6 @@ def tune(
             say("First stage.")
             base = _side_run(first).path
         tuned = tuning(study, options, base, folder.path)
-        if options.get("model", own := tuned.blueprint.settings.model) != tuned.blueprint.settings.model:
-            raise SlidemixError(f"The base is {own}, not {options['model']}. Leave out --model.")
         folder.begin(tuned.stamp)
         say("The control: the base with only a new head.")
         control = _side_run(tuning(study, options | {"tuning": "head-only"}, base, folder.path / "control"))
@@ -45,7 +45,10 @@ def tune(
 
 def tuning(study: Study, options: Mapping[str, Any], base: Path, path: Path) -> Experiment:
     settings = resolve(options, frozen_base=options.get("tuning") != "joint")
-    return Experiment(study, settings, path, find_bases(base, study, settings))
+    bases = find_bases(base, study, settings)
+    if options.get("model", own := bases.blueprint.settings.model) != own:
+        raise SlidemixError(f"The base is {own}, not {options['model']}. Name the base's model, or leave out --base.")
+    return Experiment(study, settings, path, bases)
 
 
 def _side_run(experiment: Experiment) -> Run:
