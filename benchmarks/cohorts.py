@@ -9,10 +9,21 @@ from typing import Any
 import slidemix
 from slidemix.runs.run import Run
 
-LABELS = {"colon": "epithelium", "apl": "diagnosis", "lung": "subtype", "breast": "subtype", "kidney": "subtype"}
+TASKS = {  # the folder and the label
+    "lung": ("tcga/lung", "subtype"),
+    "breast": ("tcga/breast", "subtype"),
+    "kidney": ("tcga/kidney", "subtype"),
+    "lung-TP53": ("tcga/lung", "TP53"),
+    "breast-TP53": ("tcga/breast", "TP53"),
+    "colon-resnet18": ("colon", "epithelium"),
+    "colon-dinov2": ("colon", "epithelium"),
+    "apl": ("apl", "diagnosis"),
+}
+FIELDS = {"mpp": 0.55, "tile_px": 100, "tissue": "all"}
 IMAGES: dict[str, tuple[str, dict[str, Any]]] = {
-    "colon": ("colon/slides", {"encoder": "resnet18", "mpp": 0.55, "tile_px": 100}),
-    "apl": ("apl/cells", {"encoder": "dinov2-small"}),
+    "colon-resnet18": ("slides", {"encoder": "resnet18"} | FIELDS),
+    "colon-dinov2": ("slides", {"encoder": "dinov2-small"} | FIELDS),
+    "apl": ("cells", {"encoder": "dinov2-small"}),
 }
 
 
@@ -26,11 +37,12 @@ class Bench:
 
     def cohort(self, name: str) -> dict[str, Any]:
         """The arguments that name a cohort's features, table and folds."""
-        features, folder = self.data / "tcga" / name / "features", self.data / "tcga" / name
+        folder, label = self.data / TASKS[name][0], TASKS[name][1]
+        features = folder / "features"
         if name in IMAGES:
-            features, folder = self.out / name / "features", self.data / name
-            slidemix.embed(self.data / IMAGES[name][0], out=features, workers=self.workers, **IMAGES[name][1])
-        return {"features": features, "table": folder / "labels.csv", "label": LABELS[name], "fold_column": "fold"}
+            features = self.out / name / "features"
+            slidemix.embed(folder / IMAGES[name][0], out=features, workers=self.workers, **IMAGES[name][1])
+        return {"features": features, "table": folder / "labels.csv", "label": label, "fold_column": "fold"}
 
     def default_run(self, name: str) -> Run:
         if (self.out / name / "run.json").exists():
@@ -49,7 +61,7 @@ def show(header: Iterable[str], rows: Iterable[Iterable[object]]) -> None:
 def main(description: str | None, *steps: Callable[[Bench], None]) -> None:
     by_name = {step.__name__: step for step in steps}
     parser = argparse.ArgumentParser(description=description)
-    parser.add_argument("data", type=Path, help="holds colon/, apl/ and tcga/")
+    parser.add_argument("data", type=Path, help="holds colon/, apl/, tcga/ and slides/")
     parser.add_argument("out", type=Path)
     parser.add_argument("--only", choices=by_name, nargs="+", default=list(by_name))
     parser.add_argument("--workers", type=int)

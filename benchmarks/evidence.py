@@ -34,7 +34,7 @@ def _mean(values: list[float]) -> str:
 def tiles(bench: Bench) -> None:
     nuclei = pd.read_csv(bench.data / "colon" / "nuclei.csv").query("nucleus_type == 'epithelial'")
     marked = set(zip(nuclei["slide"], nuclei["x"] // 100 * 100, nuclei["y"] // 100 * 100, strict=True))
-    fields = [own.instances for own in _explanations(bench.default_run("colon")).values()]
+    fields = [own.instances for own in _explanations(bench.default_run("colon-resnet18")).values()]
     for field in fields:
         field["marked"] = [tile in marked for tile in zip(field["source"], field["x"], field["y"], strict=True)]
         field["attention"] *= len(field)
@@ -78,7 +78,7 @@ def cells(bench: Bench) -> None:
 
 def deletion(bench: Bench) -> None:
     rows, rng = [], np.random.default_rng(0)
-    for name in ("colon", "apl", "lung"):
+    for name in ("colon-resnet18", "apl", "lung"):
         run, drops = bench.default_run(name), []
         for number, fold in enumerate(run.record.folds):
             models = [run.model(member).requires_grad_(False) for member in fold.members]
@@ -100,7 +100,7 @@ def deletion(bench: Bench) -> None:
 
 def experts(bench: Bench) -> None:
     rows = []
-    for name in ("colon", "apl", "lung"):
+    for name in ("colon-resnet18", "apl", "lung"):
         own = read_json(bench.default_run(name).path / "analysis.json")["agreement"]
         overlaps = (f"{own['overlap_mean'][i]:.2f} ± {own['overlap_sd'][i]:.2f}" for i in (0, 1))
         rows.append([name, f"{np.mean(own['divergences']):.2f} ± {np.std(own['divergences']):.2f}", *overlaps])

@@ -13,7 +13,9 @@ from slidemix.features.bags import load_bag
 from slidemix.reporting.style import with_interval
 from slidemix.runs.run import Run
 
-from cohorts import LABELS, Bench, main, show
+from cohorts import Bench, main, show
+
+COHORTS = ["lung", "breast", "kidney", "colon-resnet18", "apl"]
 
 
 def _difference(row: Any) -> str:
@@ -32,24 +34,9 @@ def _compare(bench: Bench, out: str, cohorts: list[str], models: list[str], **op
     )
 
 
-def accuracy(bench: Bench) -> None:
-    runs = {name: bench.default_run(name) for name in LABELS}
-    paper = {"recipe": "moa-paper", "workers": bench.workers}
-    runs["lung, moa-paper"] = slidemix.train(**bench.cohort("lung"), out=bench.out / "lung-paper", **paper)
-    rows = []
-    for name, run in runs.items():
-        [own] = (run.metrics or {})["targets"].values()
-        means = [own["mean_over_folds"][metric] for metric in ("auroc", "balanced_accuracy")]
-        trust = [f"{own['pooled'][metric]['value']:.3f}" for metric in ("calibration_error", "coverage", "set_size")]
-        lead = with_interval(own["audit"]["linear probe"]["model_lead"], signed=True)
-        rows.append([name, own["patients"], *(f"{m['value']:.3f} ± {m['sd']:.3f}" for m in means), lead, *trust])
-    header = ["Cohort", "Patients", "AUROC", "Balanced accuracy", "Lead over the linear probe"]
-    show([*header, "Calibration error", "Coverage", "Set size"], rows)
-
-
 def mixture(bench: Bench) -> None:
-    _compare(bench, "mixture", list(LABELS), ["abmil", "moa-abmil", "ensemble-abmil"])
-    _compare(bench, "mixture", list(LABELS), ["ensemble-abmil", "moa-abmil"])
+    _compare(bench, "mixture", COHORTS, ["abmil", "moa-abmil", "ensemble-abmil"])
+    _compare(bench, "mixture", COHORTS, ["ensemble-abmil", "moa-abmil"])
 
 
 def mixture_on_the_papers_recipe(bench: Bench) -> None:
@@ -58,11 +45,11 @@ def mixture_on_the_papers_recipe(bench: Bench) -> None:
 
 def aggregators(bench: Bench) -> None:
     others = ["linear-probe", "mean", "max", "clam-sb", "dsmil", "attnmisl", "ilra", "transformer", "transmil"]
-    _compare(bench, "aggregators", ["colon"], ["abmil", *others])
+    _compare(bench, "aggregators", ["colon-resnet18"], ["abmil", *others])
     for name in ("transformer", "transmil"):
-        _compare(bench, "aggregators", ["colon"], [name, f"moa-{name}"])
+        _compare(bench, "aggregators", ["colon-resnet18"], [name, f"moa-{name}"])
     for name in ("abmil", "clam-sb", "dsmil", "attnmisl", "ilra", "transformer", "transmil", "moa-abmil"):
-        _compare(bench, "aggregators", ["colon"], [f"head-only-{name}", f"tuned-{name}"])
+        _compare(bench, "aggregators", ["colon-resnet18"], [f"head-only-{name}", f"tuned-{name}"])
 
 
 def frozen_experts(bench: Bench) -> None:
@@ -140,4 +127,4 @@ def tuning(bench: Bench) -> None:
 
 
 if __name__ == "__main__":
-    main(__doc__, accuracy, mixture, mixture_on_the_papers_recipe, aggregators, frozen_experts, tuning)
+    main(__doc__, mixture, mixture_on_the_papers_recipe, aggregators, frozen_experts, tuning)

@@ -1,5 +1,7 @@
 """Whole runs: that they learn, and that they cannot fool us."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -9,7 +11,8 @@ from sklearn.metrics import balanced_accuracy_score, roc_auc_score
 import slidemix
 from slidemix.features.bags import load_bag
 from slidemix.features.reading import read_features
-from slidemix.training.batches import subsample
+from slidemix.models.bags import Bags
+from slidemix.training.augmentation import Variation
 from slidemix.training.job import read_array
 from slidemix.training.loop import WeightAverage
 from slidemix.workflows._settings import resolve
@@ -190,8 +193,31 @@ def test_half_precision_learns_too(features, tmp_path, precision):
 
 
 def test_large_bags_are_never_subsampled():
-    kept = subsample({0: 100, 1: 1000, 2: 1}, resolve({}), np.random.default_rng(0))
+    kept = Variation.draw({0: 100, 1: 1000, 2: 1}, 8, resolve({}), np.random.default_rng(0)).kept
     assert 1 not in kept and 25 <= len(kept[0]) <= 60 and list(kept[2]) == [0]
+
+
+def test_feature_dropout_hides_scaled_features_from_whole_bags():
+    variation = Variation.draw({0: 3, 1: 5}, 2000, resolve({}), np.random.default_rng(0))
+    gains, bags = variation.stacked_gains([0, 1]), [torch.randn(3, 2000), torch.randn(5, 2000)]
+    assert float((gains == 0).float().mean()) == pytest.approx(0.4, abs=0.03)
+    assert float(gains.mean()) == pytest.approx(1, abs=0.05)
+    model = slidemix.build_model("abmil", 2000, 2, width=16).eval()
+    model.adapt_to(torch.ones(2000), torch.full((2000,), 3.0), standardise=True)
+    by_hand = [1 + (bag - 1) * gain for bag, gain in zip(bags, gains, strict=True)]
+    torch.testing.assert_close(model(replace(Bags.pack(bags), gains=gains)).logits, model(by_hand).logits)
+
+
+def test_one_decisive_tile_in_a_large_bag_is_found(tmp_path):
+    rng = np.random.default_rng(0)
+    for i in range(60):
+        bag = rng.normal(size=(400, 8)) + 0.3 * rng.normal(size=8)
+        bag[rng.integers(400), :4] += 6 * (i % 2)
+        write_bag(tmp_path / "f" / f"p{i}.h5", bag)
+    table = pd.DataFrame({"patient": [f"p{i}" for i in range(60)], "diagnosis": np.arange(60) % 2})
+    run = train(tmp_path / "f", table, tmp_path / "run", folds=2)
+    assert run.record.settings["peaks"] is True and figures(run)["pooled"]["auroc"]["value"] > 0.95
+    assert figures(run)["audit"]["linear probe"]["auroc"]["value"] < 0.75
 
 
 def test_weight_average():

@@ -1,4 +1,4 @@
-"""The models as their papers write them: one bag at a time, dense attention, every expert run.
+"""The models as their papers write them: one bag at a time, dense attention, and only the chosen experts.
 
 Each form reads the weights of the real module, so outputs and gradients can be compared directly.
 """
@@ -21,7 +21,8 @@ def abmil(m, x):
     branches = torch.tanh(h @ v.T + v_bias), torch.sigmoid(h @ u.T + u_bias)
     gated = math.prod(F.dropout(branch, 0.25, m.training and m.dropout.p > 0) for branch in branches)
     a = torch.softmax(gated @ m.cls, 0)
-    return m.embed((a[:, None] * h).sum(0)), a
+    pooled = (a[:, None] * h).sum(0)
+    return m.embed(torch.cat([pooled, h.max(0).values]) if m.peaks else pooled), a
 
 
 def mean(m, x):
@@ -157,11 +158,10 @@ def gate(logits, epoch, noise, k):
 def mixture(model, x, epoch=None, noise=None):
     """One bag's logits, router probabilities and choice of experts."""
     m = model.aggregator
-    x = (x - model.centre) * model.scale
     p, active = gate(m.router.decide(m.router.hidden(m.router.project(x).mean(0))), epoch, noise, m.settings.top_k)
     top = p.topk(active).indices
-    embeddings = torch.stack([fit(embedding(e, x)) for e, fit in zip(m.experts, m.to_width, strict=True)])
-    logits = model.head((p[top] / p[top].sum()) @ embeddings[top])
+    embeddings = torch.stack([m.to_width[i](embedding(m.experts[i], x)) for i in top])
+    logits = model.head((p[top] / p[top].sum()) @ embeddings)
     return logits, p, torch.zeros(len(p)).index_fill(0, top, 1)
 
 

@@ -75,7 +75,10 @@ def read_cohort_table(table: TableLike, settings: ColumnSettings) -> Table:
     ]
     table = Table(clinical.name, joined, clinical.numeric | slides.numeric)
     # The column that joins the tables is the patient, whichever other usual names they hold.
-    rivals = set(filter(None, map(table.find, usual))) - {key, *map(table.find, [*settings.carried(), settings.id or ""])}
+    rivals = set(filter(None, map(table.find, usual))) - {
+        key,
+        *map(table.find, [*settings.carried(), settings.id or ""]),
+    }
     return replace(table, cells=joined.drop(columns=list(rivals)))
 
 

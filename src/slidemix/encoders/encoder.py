@@ -67,7 +67,9 @@ class Encoder:
         network, device = self.network, self.hardware.device
         with torch.inference_mode():
             mean, std = 255 * torch.tensor(self.spec.preprocessing.statistics, device=device)
-            images = ((torch.from_numpy(pictures).to(device) - mean) / std).permute(0, 3, 1, 2)
+            on_cpu = torch.from_numpy(pictures)
+            pixels = on_cpu.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else on_cpu.to(device)
+            images = ((pixels - mean) / std).permute(0, 3, 1, 2)
             with self.hardware.autocast():
                 features = network(images).float()
             if not features.isfinite().all():  # half precision overflowed

@@ -1,6 +1,7 @@
 """Building a network from a catalogue row and loading its weights strictly, with timm or transformers."""
 
 import pickle
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -8,6 +9,7 @@ import torch
 from safetensors import SafetensorError
 from safetensors.torch import load_file
 from torch import Tensor, nn
+from torch.nn.utils import fuse_conv_bn_eval
 
 from slidemix.encoders.catalogue import EncoderSpec
 from slidemix.errors import SlidemixError, some
@@ -85,7 +87,18 @@ def _load_timm(spec: EncoderSpec, state: dict[str, Any]) -> nn.Module:
         for key, value in state.get("teacher", state).items()
     }
     body.load_state_dict({k: v for k, v in renamed.items() if k in wanted or not k.startswith(_UNUSED)})
+    if type(body).__name__ == "ResNet":
+        _fold_batch_norms(body.eval())
     return body
+
+
+def _fold_batch_norms(resnet: nn.Module) -> None:
+    """In timm's ResNet, a batch norm that is listed after a convolution is applied straight after it."""
+    for block in list(resnet.modules()):
+        for (name, layer), (next_name, following) in pairwise(list(block.named_children())):
+            if type(layer) is nn.Conv2d and type(following) is nn.BatchNorm2d:
+                block.add_module(name, fuse_conv_bn_eval(layer, following))
+                block.add_module(next_name, nn.Identity())
 
 
 def _load_transformers(spec: EncoderSpec, state: dict[str, Tensor], config_file: Path) -> nn.Module:

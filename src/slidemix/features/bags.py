@@ -60,12 +60,19 @@ def load_bag(bag: Bag) -> np.ndarray:
 class BagCache:
     """Keeps the first bags that fit: every epoch reads them all, so evicting would gain nothing."""
 
-    def __init__(self, bags: Sequence[Bag], room_bytes: int = CACHE_BYTES) -> None:
+    def __init__(self, bags: Sequence[Bag], room_bytes: int = CACHE_BYTES, earlier: "BagCache | None" = None) -> None:
+        """It takes over what it can use of an `earlier` cache."""
         self.bags = bags
         self.names = [bag_name(bag) for bag in bags]
         self.sizes = [bag_size(bag) for bag in bags]
-        self._room = room_bytes
-        self._kept: dict[int, np.ndarray] = {}
+        held = {earlier._key(row): array for row, array in earlier._kept.items()} if earlier else {}
+        self._kept: dict[int, np.ndarray] = {
+            row: held[key] for row in range(len(bags)) if (key := self._key(row)) in held
+        }
+        self._room = room_bytes - sum(array.nbytes for array in self._kept.values())
+
+    def _key(self, row: int) -> tuple[object, ...]:
+        return self.names[row], *(part.path for part in self.bags[row])
 
     def __getitem__(self, row: int) -> np.ndarray:
         if row in self._kept:
@@ -76,8 +83,8 @@ class BagCache:
             self._room -= array.nbytes
         return array
 
-    def holds(self, rows: Iterable[int]) -> bool:
-        return all(row in self._kept for row in rows)
+    def lacks(self, rows: Iterable[int]) -> bool:
+        return any(row not in self._kept for row in rows)
 
 
 def moments(bags: Sequence[Bag]) -> tuple[np.ndarray, np.ndarray]:

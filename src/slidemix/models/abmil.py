@@ -1,4 +1,8 @@
-"""Gated attention pooling (Ilse et al. 2018): a = softmax(w · (tanh Vh ⊙ σ(Uh))), z = Σ aᵢhᵢ."""
+"""Gated attention pooling (Ilse et al. 2018): a = softmax(w · (tanh Vh ⊙ σ(Uh))), z = Σ aᵢhᵢ.
+
+With `peaks`, z is joined by maxᵢ hᵢ. Attention starts even, so one tile in a thousand gives it almost no
+gradient; the maximum carries that tile from the first step.
+"""
 
 from dataclasses import dataclass
 
@@ -15,8 +19,9 @@ CHUNK_ROWS = 2048
 
 @dataclass(frozen=True)
 class Attended:
-    hidden: tuple[Tensor, ...]  # per bag, N × width
-    logits: tuple[Tensor, ...]  # per bag, N
+    lengths: tuple[int, ...]
+    hidden: Tensor  # ΣN × width
+    logits: Tensor  # ΣN
 
 
 class Abmil(QueryAggregator):
@@ -27,7 +32,8 @@ class Abmil(QueryAggregator):
         self.keys = nn.Linear(shape.width, 2 * shape.attention_width)  # V and U as one product
         self.dropout = Dropout(1 - (1 - DROPOUT) ** 2)  # on their product, the same as on each branch
         self.cls = scoring_vector(shape.attention_width)  # w
-        self.embed = dense(shape.width, self.width) if shape.embedding_width else nn.Identity()
+        self.peaks = shape.peaks is True and bool(shape.embedding_width)
+        self.embed = dense((1 + self.peaks) * shape.width, self.width) if shape.embedding_width else nn.Identity()
 
     def _values_and_keys(self, x: Tensor) -> tuple[Tensor, Tensor]:
         h = self.project(x)
@@ -36,8 +42,9 @@ class Abmil(QueryAggregator):
 
     def _attend(self, bags: Bags, h: Tensor, logits: Tensor, scores: bool) -> Pooled:
         weights = bags.softmax(logits)  # B × ΣN
-        kept = Attended(bags.split(h), bags.split(logits))
-        return Pooled(self.embed(weights @ h), weights.sum(0) if scores else None, kept=kept)
+        kept = Attended(bags.lengths, h, logits)
+        pooled = torch.cat([weights @ h, bags.max(h)], dim=1) if self.peaks else weights @ h
+        return Pooled(self.embed(pooled), weights.sum(0) if scores else None, kept=kept)
 
     def encode(self, bags: Bags) -> Bags:
         return bags.map(lambda x: torch.cat(self._values_and_keys(x), dim=1))
@@ -55,10 +62,13 @@ class Abmil(QueryAggregator):
 
     def _stream(self, bag: Tensor) -> tuple[Tensor, Tensor]:
         """Pool each chunk alone, then the chunks by their share of the softmax's sum."""
-        pooled, logits = [], []
+        pooled, peaks, logits = [], [], []
         for chunk in bag.split(CHUNK_ROWS):
             h, keys = self._values_and_keys(chunk)
             logits.append(precise(keys @ self.cls))
             pooled.append(logits[-1].softmax(0) @ h)
+            if self.peaks:
+                peaks.append(h.amax(0))
         shares = torch.stack([part.logsumexp(0) for part in logits]).softmax(0)
-        return shares @ torch.stack(pooled), torch.cat(logits).softmax(0)
+        whole = shares @ torch.stack(pooled)
+        return torch.cat([whole, torch.stack(peaks).amax(0)]) if peaks else whole, torch.cat(logits).softmax(0)

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 from pydantic import BaseModel, Field, PositiveInt
 from torch import Tensor, nn
@@ -17,6 +17,8 @@ class Shape(BaseModel):
     width: int = Field(512, gt=0, multiple_of=16)
     attention_width: PositiveInt = 256
     embedding_width: int = Field(64, ge=0)  # 0: ABMIL hands over its pooled instances as they are
+    # ABMIL's last layer also sees each hidden unit's largest value in the bag. "auto": where bags are large.
+    peaks: bool | Literal["auto"] = False
     rank: PositiveInt = 64
 
 

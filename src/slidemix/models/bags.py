@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -16,6 +17,7 @@ class Bags:
     build: Callable[[], Tensor]
     lengths: tuple[int, ...]
     names: tuple[str, ...] | None = None  # by content, so that frozen parts can remember whole bags
+    gains: Tensor | None = None  # B × D, on each bag's scaled features: feature dropout
     plan: Any = None  # this micro-batch's entry from `Aggregator.plan_step`
 
     @classmethod
@@ -51,12 +53,20 @@ class Bags:
 
     def owners(self, device: torch.device) -> Tensor:
         """The bag of each row: ΣN."""
-        return torch.repeat_interleave(torch.tensor(self.lengths)).to(device, non_blocking=True)
+        return torch.from_numpy(np.arange(len(self)).repeat(self.lengths)).to(device, non_blocking=True)
 
     def softmax(self, logits: Tensor) -> Tensor:
         """ΣN logits to B × ΣN weights. Each row sums to 1 over its own bag, so `weights @ h` pools."""
+        if len(self) == 1:
+            return precise(logits).softmax(0)[None]
         own = self.owners(logits.device) == torch.arange(len(self), device=logits.device)[:, None]
-        return precise(logits).expand_as(own).masked_fill(~own, -torch.inf).softmax(dim=1)
+        return precise(logits).where(own, -torch.inf).softmax(dim=1)
+
+    def max(self, rows: Tensor) -> Tensor:
+        if len(self) == 1:
+            return rows.amax(0, keepdim=True)
+        owners = self.owners(rows.device)[:, None].expand_as(rows)
+        return rows.new_full((len(self), rows.shape[1]), -torch.inf).scatter_reduce(0, owners, rows, "amax")
 
     def mean(self, rows: Tensor) -> Tensor:
         return self.softmax(rows.new_zeros(len(rows))).to(rows.dtype) @ rows

@@ -22,15 +22,18 @@ class ClamSb(Abmil):
     def losses(self, pooled: Pooled, classes: Tensor | None) -> dict[str, Tensor]:
         if classes is None:
             return {}
-        losses = []
-        for h, logits, label in zip(pooled.kept.hidden, pooled.kept.logits, classes, strict=True):
+        losses, kept = [], pooled.kept
+        for h, logits, label in zip(
+            kept.hidden.split(kept.lengths), kept.logits.split(kept.lengths), classes, strict=True
+        ):
             order = logits.argsort(descending=True)
             # The two ends must not meet; a bag of one has only a highest tile.
             lowest = min(EXTREMES, len(h) // 2)
             highest = max(lowest, 1)
             extremes = h[torch.cat([order[:highest], order[len(h) - lowest :]])]
             is_high = (torch.arange(highest + lowest, device=h.device) < highest).long()
-            losses.append(cross_entropy(self.instance_heads(extremes).unflatten(1, (-1, 2))[:, label], is_high))
+            own_head = self.instance_heads(extremes).unflatten(1, (-1, 2)).index_select(1, label[None])[:, 0]
+            losses.append(cross_entropy(own_head, is_high))
         return {"instance": (1 - self.task_share) * torch.stack(losses)}
 
     def auxiliary_modules(self) -> list[nn.Module]:

@@ -7,9 +7,13 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.utils.checkpoint import checkpoint
 
 from slidemix.models.aggregator import Aggregator, Pooled
 from slidemix.models.bags import Bags
+
+# Explaining a larger bag runs each expert again for its gradient, so that memory holds one at a time.
+RECOMPUTED_ABOVE = 30_000
 
 
 @dataclass(frozen=True)
@@ -49,7 +53,7 @@ class Ensemble(Aggregator):
         for index, chosen in enumerate(sent):
             if chosen:
                 rows = torch.tensor(chosen).to(weights.device, non_blocking=True)
-                pooled = self.experts[index](bags.select(chosen), scores)
+                pooled = _ask(self.experts[index], bags.select(chosen), scores)
                 embeddings[rows, index] = self.to_width[index](pooled.embedding).to(embeddings.dtype)
                 consulted.append(Consulted(index, rows, pooled))
                 if maps is not None:
@@ -70,6 +74,12 @@ class Ensemble(Aggregator):
             for name, loss in own.items():
                 losses[name] = losses[name].index_add(0, part.rows, weights[part.rows, part.index] * loss)
         return dict(losses)
+
+
+def _ask(expert: Aggregator, bags: Bags, scores: bool) -> Pooled:
+    if not (scores and torch.is_grad_enabled() and sum(bags.lengths) > RECOMPUTED_ABOVE):
+        return expert(bags, scores)
+    return checkpoint(lambda x: expert(Bags.pack(bags.split(x)), scores), bags.x, use_reentrant=False)
 
 
 class Concatenation(Ensemble):

@@ -16,6 +16,7 @@ from slidemix.models.routing import WARMUP_EPOCHS, Gate, Router, RoutingSettings
 class StepPlan:
     noise: Tensor  # of this micro-batch, B × A
     usage: Tensor  # f of the whole step, A
+    chosen: Tensor  # B × A, on the CPU: a GPU is asked once a step
 
 
 class Mixture(Ensemble):
@@ -43,12 +44,15 @@ class Mixture(Ensemble):
         logits = torch.cat(parts)
         noise = self.gate.noise(logits)
         _, chosen, _ = self.gate(logits + noise)
-        return [StepPlan(part, chosen.mean(0)) for part in noise.split([len(part) for part in parts])]
+        sizes = [len(part) for part in parts]
+        own = zip(noise.split(sizes), chosen.cpu().split(sizes), strict=True)
+        return [StepPlan(own_noise, chosen.mean(0), own_choice) for own_noise, own_choice in own]
 
     def forward(self, bags: Bags, scores: bool = False) -> Pooled:
         logits = self.router(bags)
         p, chosen, weights = self.gate(logits + (bags.plan.noise if bags.plan else self.gate.noise(logits)))
-        sent = [[bag for bag, is_sent in enumerate(column) if is_sent] for column in chosen.T.tolist()]
+        columns = (bags.plan.chosen if bags.plan else chosen).T.tolist()
+        sent = [[bag for bag, is_sent in enumerate(column) if is_sent] for column in columns]
         pooled = self.consult(bags, weights, sent, scores)
         usage = bags.plan.usage if bags.plan else chosen.mean(0)
         pooled.kept["balance"] = len(self.experts) * (p * usage).sum(1)  # its mean is A · Σ fᵢPᵢ

@@ -42,7 +42,12 @@ class BagModel(nn.Module):
             self.scale.copy_(1 / std.clamp(min=max(1e-2 * float(std.mean()), 1e-12)))
 
     def _scaled(self, bags: Bags) -> Bags:
-        return bags.map(lambda x: (x - self.centre).mul_(self.scale))
+        def scaled(x: Tensor) -> Tensor:
+            scale = self.scale if bags.gains is None else self.scale * bags.gains.to(x.device, non_blocking=True)
+            is_per_bag = scale.ndim > 1 and len(bags) > 1
+            return (x - self.centre).mul_(scale[bags.owners(x.device)] if is_per_bag else scale)
+
+        return bags.map(scaled)
 
     def forward(self, bags: Bags | Sequence[Tensor], scores: bool = False) -> Output:
         pooled = self.aggregator(self._scaled(bags if isinstance(bags, Bags) else Bags.pack(bags)), scores)

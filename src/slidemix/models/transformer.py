@@ -100,14 +100,15 @@ class Transformer(QueryAggregator):
         cls, first_rows = self.first.at_cls(start, encoded.split(normed), query)
         instances = self.first.at_instances(start, encoded, normed)
         cls, last_rows = self.last.at_cls(cls, encoded.split(self.last.norm(instances)), query)
+        embedding = self.embed(cls)
         if not scores:
-            return Pooled(self.embed(cls))
+            return Pooled(embedding)
         with torch.no_grad():
             if not query.tuned:
                 per_bag = zip(first_rows, last_rows, encoded.split(normed), strict=True)
                 last_rows = [self._rollout(first, last, query.vector, bag) for first, last, bag in per_bag]
             attention = torch.cat([row[1:] / row[1:].sum() for row in last_rows])
-        return Pooled(self.embed(cls), attention)
+        return Pooled(embedding, attention)
 
     def _rollout(self, first_row: Tensor, last_row: Tensor, cls: Tensor, normed: Tensor) -> Tensor:
         """The CLS row of (½A₂ + ½I)(½A₁ + ½I)."""

@@ -135,6 +135,8 @@ def methods(about: About) -> str:
         "standardised features": s["standardise"],
         "class weights": s["class_weights"] and any(isinstance(task, Classification) for task in about.tasks),
         f"a random {kept} of each bag of up to {s['subsample_up_to']} instances": s["least_kept"] < 1,
+        f"feature dropout of {s['feature_dropout']:g} per bag": s["feature_dropout"],
+        "each hidden unit's maximum beside attention pooling": s["peaks"] and "abmil" in s["model"],
         "a moving average of the weights": s["average_epochs"],
     }
     if used := [name for name, is_used in aids.items() if is_used]:

@@ -12,14 +12,15 @@ from slidemix.cohort.folds import Fold, Member
 from slidemix.errors import SlidemixError
 from slidemix.evaluation.familiarity import Familiarity
 from slidemix.features.bags import Bag, BagCache, moments
+from slidemix.hardware import Hardware
 from slidemix.models.model import BagModel
 from slidemix.progress import progress
 from slidemix.runs.panel import Answer, Panel
 from slidemix.runs.record import Record, Seen
 from slidemix.runs.results import Predictions
 from slidemix.tasks.targets import Tasks
+from slidemix.training.inference import forward_all
 from slidemix.training.job import read_weights
-from slidemix.training.loop import forward_all
 
 
 def member_path(folder: Path, member: Member) -> Path:
@@ -71,15 +72,15 @@ class Run(Predictions):
         rows = {row for fold in folds or self.record.folds for row in fold.pool}
         return Seen.of([self.record.cases[row] for row in rows], self.record.parts, [self.record.inherited])
 
-    def answers(self, bags: Sequence[Bag], device: torch.device) -> list[Answer]:
+    def answers(self, bags: Sequence[Bag], hardware: Hardware) -> list[Answer]:
         """Every fold's answer for new bags."""
         cache, rows, means = BagCache(bags), range(len(bags)), moments(bags)[0]
-        budget, answers = self.record.settings["token_budget"], []
+        answers = []
         with progress("Predicting", self.record.models, "models") as advance:
             for number, fold in enumerate(self.record.folds):
                 logits = []
                 for member in fold.members:
-                    logits.append(forward_all(self.model(member).to(device), cache, rows, budget).logits)
+                    logits.append(forward_all(self.model(member).to(hardware.device), cache, rows, hardware).logits)
                     advance(1)
                 answers.append(self.answer(number, logits, means))
         return answers

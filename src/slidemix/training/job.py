@@ -18,10 +18,13 @@ from slidemix.hardware import Hardware, HardwareSettings
 from slidemix.tasks.targets import Tasks
 from slidemix.tasks.task import Fitted
 from slidemix.training.blueprint import Blueprint
-from slidemix.training.loop import Trainer, forward_all
+from slidemix.training.inference import forward_all
+from slidemix.training.loop import Trainer
 from slidemix.training.recipe import TrainingSettings
 
 WEIGHTS = "model."
+
+last_cache: list[BagCache] = []  # of this process's last job, since the next one reads the same bags
 
 
 @dataclass(frozen=True)
@@ -68,7 +71,8 @@ class Job:
 
     def __call__(self, cache_bytes: int) -> None:
         hardware = Hardware.choose(self.hardware)
-        cache = BagCache(self.bags, cache_bytes)
+        cache = BagCache(self.bags, cache_bytes, *last_cache)
+        last_cache[:] = [cache]
         train, validation = range(self.training_cases), range(self.training_cases, len(self.targets))
         with torch.random.fork_rng(devices=[]):
             torch.manual_seed(self.seed)
@@ -80,9 +84,9 @@ class Job:
                 model.to(hardware.device), cache, self.tasks, self.fitted, targets, self.settings, hardware, rng
             )
             history = trainer.fit(train, validation)
-        test = forward_all(model, cache, range(len(self.targets), len(self.bags)), self.settings.token_budget)
+        test = forward_all(model, cache, range(len(self.targets), len(self.bags)), hardware)
         arrays = {
-            "validation_logits": forward_all(model, cache, validation, self.settings.token_budget).logits,
+            "validation_logits": forward_all(model, cache, validation, hardware).logits,
             "validation_expert_weights": np.stack(history.expert_weights),
             "test_logits": test.logits,
             "test_embeddings": test.embeddings,

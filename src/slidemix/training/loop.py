@@ -17,15 +17,12 @@ from slidemix.models.model import BagModel
 from slidemix.progress import counted
 from slidemix.tasks.targets import Tasks
 from slidemix.tasks.task import Fitted
-from slidemix.training.batches import group_rows, micro_batches, subsample
+from slidemix.training.augmentation import Variation
+from slidemix.training.batches import group_rows, micro_batches
+from slidemix.training.inference import forward_all
 from slidemix.training.recipe import TrainingSettings
 
-
-@dataclass(frozen=True)
-class Forward:
-    logits: np.ndarray
-    embeddings: np.ndarray
-    expert_weights: np.ndarray  # n × A, with no columns for a lone aggregator
+GPU_BUDGET_FACTOR = 16
 
 
 @dataclass(frozen=True)
@@ -34,20 +31,6 @@ class History:
     validation_loss: list[float]
     expert_weights: list[np.ndarray]  # of the validation cases, per epoch
     best_epoch: int
-
-
-@torch.no_grad()
-def forward_all(model: BagModel, cache: BagCache, rows: Sequence[int], budget: int) -> Forward:
-    """In float32, so that a case's result does not depend on the cases beside it."""
-    model.eval()
-    parts = []
-    for group, bags in micro_batches(cache, rows, budget, model.centre.device):
-        output = model(bags)
-        weights = output.pooled.expert_weights
-        parts.append(
-            (output.logits, output.pooled.embedding, torch.empty(len(group), 0) if weights is None else weights)
-        )
-    return Forward(*(torch.cat(part).cpu().numpy() for part in zip(*parts, strict=True)))
 
 
 class WeightAverage:
@@ -88,21 +71,38 @@ class Trainer:
     hardware: Hardware
     rng: np.random.Generator
 
+    def __post_init__(self) -> None:
+        self._trained = [p for p in self.model.parameters() if p.requires_grad]
+        self.budget = self.settings.token_budget * (GPU_BUDGET_FACTOR if self.hardware.device.type == "cuda" else 1)
+
     def accumulate(self, rows: Sequence[int], scaled: Callable[[Tensor], Tensor] = lambda loss: loss) -> Tensor:
-        """Add one step's gradient, holding one micro-batch at a time. Returns the step's loss."""
-        settings, model = self.settings, self.model
-        kept = subsample({row: self.cache.sizes[row] for row in rows}, settings, self.rng)
-        batches = partial(micro_batches, self.cache, rows, settings.token_budget, self.hardware.device, kept)
-        plans = None
-        if len(group_rows(self.cache, rows, settings.token_budget, kept)) > 1:
-            with self.hardware.autocast():
-                plans = model.plan_step(bags for _, bags in batches())
+        """Set one step's gradient, holding one micro-batch at a time. Returns the step's loss."""
+        sizes = {row: self.cache.sizes[row] for row in rows}
+        variation = Variation.draw(sizes, len(self.model.centre), self.settings, self.rng)
+        while True:
+            groups = group_rows(self.cache, rows, self.budget, variation)
+            try:
+                return self._backward(groups, variation, scaled)
+            except torch.OutOfMemoryError as error:
+                if len(groups) == len(rows):
+                    raise SlidemixError(
+                        f"A bag of {max(sizes.values()):,} instances does not fit on {self.hardware.device}. "
+                        "Use a lighter --model, fewer --workers, or --device cpu."
+                    ) from error
+                self.budget //= 2
+
+    def _backward(self, groups: list[list[int]], variation: Variation, scaled: Callable[[Tensor], Tensor]) -> Tensor:
+        model, rows = self.model, [row for group in groups for row in group]
+        batches = partial(micro_batches, self.cache, groups, self.hardware.device, variation)
+        for parameter in self._trained:
+            parameter.grad = None
+        with self.hardware.autocast():
+            plans = model.plan_step(batches()) if len(groups) > 1 else None
         total = self.targets.new_zeros(())
-        for i, (group, bags) in enumerate(batches()):
-            targets = self.targets[group]
+        for i, (targets, bags) in enumerate(zip(self.targets[rows].split([*map(len, groups)]), batches(), strict=True)):
             with self.hardware.autocast():
                 output = model(replace(bags, plan=plans[i]) if plans else bags)
-                task_loss = self.tasks.loss(output.logits, targets, self.fitted, settings.class_weights)
+                task_loss = self.tasks.loss(output.logits, targets, self.fitted, self.settings.class_weights)
                 loss = model.loss(output, task_loss, self.tasks.class_indices(targets)).sum() / len(rows)
             scaled(loss).backward()
             total += loss.detach()
@@ -110,23 +110,21 @@ class Trainer:
 
     def fit(self, train: Sequence[int], validation: Sequence[int]) -> History:
         """Leave the model at its best epoch."""
-        settings, model = self.settings, self.model
-        trained = [p for p in model.parameters() if p.requires_grad]
+        settings, model, trained = self.settings, self.model, self._trained
         kind = torch.optim.AdamW if settings.optimiser == "adamw" else torch.optim.Adam
         optimiser = kind(trained, settings.learning_rate, weight_decay=settings.weight_decay, fused=True)
         cosine = torch.optim.lr_scheduler.CosineAnnealingLR(optimiser, settings.epochs)
         scaler = torch.amp.GradScaler(self.hardware.device.type, enabled=self.hardware.dtype == torch.float16)
-        steps = ceil(len(train) / settings.step_bags)
+        steps = min(len(train), max(settings.least_steps, ceil(len(train) / settings.step_bags)))
         average = WeightAverage(trained, settings.average_epochs * steps)
         first_counted = min(model.aggregator.warmup_epochs, settings.epochs - 1)
-        history = History([], [], [], first_counted)
+        history, gained = History([], [], [], 0), 0
 
         for epoch in counted(range(settings.epochs), "One model", "epochs at most"):
             model.train().aggregator.begin_epoch(epoch)
             total = self.targets.new_zeros(())
             # Steps of equal size: a last step of one bag would count as much as a full one.
             for rows in np.array_split(self.rng.permutation(train), steps):
-                optimiser.zero_grad()
                 total += self.accumulate(rows.tolist(), scaler.scale)
                 scaler.step(optimiser)
                 scaler.update()
@@ -138,15 +136,17 @@ class Trainer:
             history.training_loss.append(float(total) / steps)
             history.validation_loss.append(loss)
             history.expert_weights.append(expert_weights)
-            if epoch == first_counted or (epoch > first_counted and loss < history.validation_loss[history.best_epoch]):
+            if epoch <= first_counted or loss < history.validation_loss[history.best_epoch]:
                 history, best = replace(history, best_epoch=epoch), average.snapshot()
-            if settings.patience and epoch - history.best_epoch >= settings.patience:
+            if epoch <= first_counted or loss < history.validation_loss[gained] - settings.least_gain:
+                gained = epoch
+            if settings.patience and epoch - gained >= settings.patience:
                 break
         average.restore(best)
         return history
 
     def _validate(self, rows: Sequence[int]) -> tuple[float, np.ndarray]:
-        forward = forward_all(self.model, self.cache, rows, self.settings.token_budget)
+        forward = forward_all(self.model, self.cache, rows, self.hardware)
         logits = self.targets.new_tensor(forward.logits)
         loss = float(self.tasks.loss(logits, self.targets[list(rows)], self.fitted, self.settings.class_weights).mean())
         if not isfinite(loss):

@@ -16,8 +16,8 @@ from slidemix.hardware import Hardware
 from slidemix.models.model import BagModel
 from slidemix.progress import counted
 from slidemix.runs.run import Run, member_path
+from slidemix.training.inference import forward_all
 from slidemix.training.job import read_array
-from slidemix.training.loop import forward_all
 from slidemix.workflows._assembling import by_fold, linear_answer
 from slidemix.workflows._settings import Settings
 from slidemix.workflows._study import Study
@@ -27,12 +27,12 @@ LEAST_MAPPED_CASES = 8
 
 def analyse(run: Run, study: Study, settings: Settings, control: Run | None = None) -> None:
     """Each fold's first model speaks for it. `control` holds a tuned run's base under a new head."""
-    device, cache = Hardware.choose(settings).device, BagCache(study.bags)
+    hardware, cache = Hardware.choose(settings), BagCache(study.bags)
     folds = [fold for fold in study.folds if fold.repeat == 0]
     pairs = []
     for fold in counted(folds, "Comparing experts", "folds"):
         if read_array(member_path(run.path, fold.members[0]), "test_expert_weights").size:
-            pairs += _expert_pairs(run.model(fold.members[0]).to(device), cache, fold)
+            pairs += _expert_pairs(run.model(fold.members[0]).to(hardware.device), cache, fold)
     analysis: dict[str, Any] = {"agreement": _agreement(pairs) if pairs else None, "spaces": []}
 
     task = study.tasks.tasks[0]
@@ -46,8 +46,8 @@ def analyse(run: Run, study: Study, settings: Settings, control: Run | None = No
         if control:
             answers = []
             for fold in counted(folds, f"Probing: {title.lower()}", "folds"):
-                model = source.model(fold.members[0]).to(device)
-                x = forward_all(model, cache, range(len(study.cases)), settings.token_budget).embeddings
+                model = source.model(fold.members[0]).to(hardware.device)
+                x = forward_all(model, cache, range(len(study.cases)), hardware).embeddings
                 answers.append(linear_answer(study, fold, x.astype(float)))
             table = study.tasks.view(task, by_fold(study, folds, answers))
             space["probe"] = figure(Bootstrap(table["group"]).draws(task, split_by(table, "fold"))[task.headline])

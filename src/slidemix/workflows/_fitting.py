@@ -17,7 +17,7 @@ from slidemix.runs.record import Seen
 from slidemix.runs.run import member_path
 from slidemix.tasks.task import DecisionSettings
 from slidemix.training.blueprint import Blueprint
-from slidemix.training.job import Base, Job
+from slidemix.training.job import Base, Job, last_cache
 from slidemix.training.recipe import TrainingSettings
 from slidemix.workflows._settings import Settings
 from slidemix.workflows._study import Study, refuse_order_dependence
@@ -49,7 +49,10 @@ class Experiment:
         if self.bases:
             return self.bases.blueprint
         shape = {"in_features": self.study.description.width, "outputs": self.study.tasks.outputs}
-        return Blueprint(settings=self.settings.part(ModelSettings), **shape)
+        settings = self.settings.part(ModelSettings)
+        if settings.peaks == "auto":  # a maximum over a subsample would differ from the one met in prediction
+            settings.peaks = bool(np.median([*map(bag_size, self.study.bags)]) > self.settings.subsample_up_to)
+        return Blueprint(settings=settings, **shape)
 
     @cached_property
     def jobs(self) -> list[Job]:
@@ -95,3 +98,4 @@ def fit(jobs: Sequence[Job], settings: Settings) -> None:
     with progress("Training", len(waiting), "models") as advance:
         for _ in pool.map([partial(job, CACHE_BYTES // pool.workers) for job in waiting]):
             advance(1)
+    last_cache.clear()

@@ -36,9 +36,7 @@ def predict(
         folder.begin(stamp(run.record.stamp, list(map(bag_name, new.bags)), cases, settings.distinct_ids))
         targets = run.tasks.encode([case.cells for case in new.cases])
         labelled = any(case.cells.get(task.label) for case in new.cases for task in run.tasks)
-        decided = decide(
-            run.tasks, run.answers(new.bags, Hardware.choose(settings).device), targets if labelled else None
-        )
+        decided = decide(run.tasks, run.answers(new.bags, Hardware.choose(settings)), targets if labelled else None)
 
         seen = run.seen().among(new.cases, new.parts, by_id=not settings.distinct_ids)
         if seen:
