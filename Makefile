@@ -11,7 +11,7 @@ test: .venv/installed
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
-	$(BIN)/pytest
+	$(BIN)/pytest --cov
 
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv

@@ -4,7 +4,7 @@ import shutil
 from collections.abc import Callable
 from functools import partial
 
-import joblib
+import loky
 import numpy as np
 import torch
 from sklearn.metrics import roc_auc_score
@@ -219,8 +219,8 @@ def cohort(bench: Bench) -> None:
         torch.tensor(study.targets[:, 0, 0]).long(),
     )
     workers, aurocs = min(cores(), len(study.folds)), []
-    work = [joblib.delayed(_textbook_fold)(bags, labels, fold, cores() // workers) for fold in study.folds]
-    theirs = once(lambda: aurocs.extend(joblib.Parallel(workers)(work)))[0]
+    work = partial(_textbook_fold, bags, labels, threads=cores() // workers)
+    theirs = once(lambda: aurocs.extend(loky.ProcessPoolExecutor(workers).map(work, study.folds)))[0]
     auroc = (slidemix.load(out).metrics or {})["targets"]["subtype"]["mean_over_folds"]["auroc"]["value"]
     rows = [["textbook loop, 5 models", f"{theirs:.0f}", f"{np.mean(aurocs):.3f}", ""]]
     rows += [["slidemix train, 25 models and the report", f"{ours:.0f}", f"{auroc:.3f}", f"{theirs / ours:.1f}×"]]

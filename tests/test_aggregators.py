@@ -15,6 +15,8 @@ from slidemix.models.attnmisl import kmeans
 from slidemix.models.dropout import Dropout
 from slidemix.models.nystrom import NystromLayer
 
+import textbook
+
 
 @pytest.mark.parametrize("tokens", [2, 50, 256, 257, 600])
 def test_nystrom_agrees_with_the_package(tokens):
@@ -47,9 +49,15 @@ def test_transformer_agrees_with_torchs_layers():
     assert_close(model([bag]).pooled.embedding[0], ours.embed(x[0]), atol=1e-5, rtol=1e-4)
 
 
-def test_streamed_pooling_equals_whole_pooling(monkeypatch):
-    model, bags = build_model("abmil", 6, 2, width=16).eval(), [10 * torch.randn(n, 6) for n in (50, 3)]
+@pytest.mark.parametrize("peaks", [False, True])
+def test_streamed_pooling_equals_whole_pooling(monkeypatch, peaks):
+    model, bags = build_model("abmil", 6, 2, width=16, peaks=peaks).eval(), [10 * torch.randn(n, 6) for n in (50, 3)]
     whole = model(bags, scores=True)
+    expected = torch.stack([textbook.embedding(model.aggregator, bag) for bag in bags])
+    assert_close(whole.pooled.embedding, expected)
+    assert_close(
+        *(torch.autograd.grad(z.sum(), model.aggregator.project[0].weight) for z in (whole.pooled.embedding, expected))
+    )
     monkeypatch.setattr(abmil, "CHUNK_ROWS", 7)
     with torch.no_grad():
         streamed = model(bags, scores=True)

@@ -169,13 +169,17 @@ def test_running_out_of_memory_halves_the_batch(tiny):
 
 @pytest.mark.parametrize(
     ("error", "advice"),
-    [(GatedRepoError, "Ask for access at .*MahmoodLab/UNI"), (LocalEntryNotFoundError, "Offline.*--weights")],
+    [
+        (GatedRepoError, "Ask for access at .*MahmoodLab/UNI"),
+        (LocalEntryNotFoundError, "Offline.*--weights"),
+        (huggingface_hub.utils.httpx.ReadTimeout, "the network"),
+    ],
 )
 def test_unreachable_weights_say_how_to_get_them(monkeypatch, capsys, error, advice):
-    def refuse(*_):
+    def refuse(*_, **__):
         raise error.__new__(error)
 
-    monkeypatch.setattr(huggingface_hub, "try_to_load_from_cache", lambda *_: None)
+    monkeypatch.setattr(huggingface_hub, "try_to_load_from_cache", lambda *_, **__: None)
     monkeypatch.setattr(huggingface_hub, "hf_hub_download", refuse)
     with pytest.raises(SlidemixError, match=advice):
         Encoder("uni", ENCODERS["uni"], None, CPU, "resnet18")

@@ -2,6 +2,7 @@
 
 import os
 import signal
+import sys
 from functools import partial
 
 import numpy as np
@@ -9,7 +10,7 @@ import pytest
 import ray
 
 import slidemix
-from slidemix.execution.pool import Pool
+from slidemix.execution.pool import ExecutionSettings, Pool, ray_needs
 from slidemix.features.reading import read_features
 
 from generated import QUICK
@@ -40,6 +41,19 @@ def test_results_equal_the_local_ones(slides, tiny, tmp_path, elsewhere):
     assert run.predictions.equals(slides.run.predictions)
 
 
+def test_what_a_piece_asks_of_a_cluster():
+    head, plain, gpu = {"memory": 900}, {"CPU": 32, "memory": 64}, {"CPU": 24, "GPU": 4, "memory": 50}
+    assert ray_needs([head, plain, gpu], "auto", 10) == {"num_gpus": 1, "num_cpus": 6, "memory": 10}
+    assert ray_needs([head, plain, gpu], "cpu", 16) == {"num_gpus": 0, "num_cpus": 8, "memory": 16}
+    assert ray_needs([plain], "auto", 1)["num_cpus"] == 1 and ray_needs([plain], "auto", 99)["memory"] == 64
+
+
+def test_ray_missing_gets_advice(monkeypatch):
+    monkeypatch.setitem(sys.modules, "ray", None)
+    with pytest.raises(slidemix.SlidemixError, match=r"pip install '\.\[ray\]'"):
+        list(Pool(1, 0, ExecutionSettings(ray="auto")).map([int]))
+
+
 def test_a_killed_worker_loses_nothing(cluster, tmp_path):
     def piece(number):
         if number == 1 and not (tmp_path / "died").exists():
@@ -48,7 +62,7 @@ def test_a_killed_worker_loses_nothing(cluster, tmp_path):
         return number
 
     work = [partial(piece, number) for number in range(3)]
-    assert sorted(Pool(2, 0, cluster).map(work)) == [0, 1, 2]
+    assert sorted(Pool(2, 0, ExecutionSettings(ray=cluster)).map(work)) == [0, 1, 2]
     (tmp_path / "died").unlink()
     with pytest.raises(slidemix.SlidemixError, match="Finished work is kept"):
-        list(Pool(2, 0, None).map(work))
+        list(Pool(2, 0, ExecutionSettings()).map(work))

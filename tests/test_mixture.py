@@ -4,15 +4,17 @@ import torch
 from torch.nn.functional import cross_entropy
 from torch.testing import assert_close
 
-from slidemix import build_model
+from slidemix import SlidemixError, build_model
 from slidemix.features.bags import BagCache
 from slidemix.features.inspection import inspect
 from slidemix.hardware import Hardware
+from slidemix.models import ensemble
 from slidemix.models.routing import Gate, RoutingSettings
 from slidemix.sources import find_sources
 from slidemix.tasks.classification import Classification
 from slidemix.tasks.targets import Tasks
 from slidemix.tasks.task import Fitted
+from slidemix.training.inference import forward_all
 from slidemix.training.loop import Trainer
 from slidemix.training.recipe import TrainingSettings
 
@@ -28,6 +30,16 @@ def without_dropout(name, **settings):
     return model
 
 
+def make_trainer(folder, model, bags, **settings):
+    """Bag i is of class i % 3. With no room in the cache, every bag is streamed from disk."""
+    for i, bag in enumerate(bags):
+        write_bag(folder / f"{i}.h5", bag)
+    cache = BagCache([[inspect(source).part] for source in find_sources(folder).sources], room_bytes=0)
+    tasks, fitted = Tasks([Classification(label="y", classes=list("abc"))]), [Fitted(prior=[1 / 3] * 3)]
+    targets, cpu = (torch.arange(len(bags)) % 3.0)[:, None, None].repeat(1, 1, 2), Hardware(torch.device("cpu"))
+    return Trainer(model, cache, tasks, fitted, targets, TrainingSettings(**settings), cpu, np.random.default_rng(0))
+
+
 @pytest.mark.parametrize("budget", [10_000, 25], ids=["packed", "micro-batches"])
 @pytest.mark.parametrize(
     ("name", "router", "epoch"),
@@ -35,20 +47,9 @@ def without_dropout(name, **settings):
 )
 def test_a_step_equals_the_textbook_form_in_loss_and_gradients(tmp_path, name, router, epoch, budget):
     bags, labels = [torch.randn(n, 6) for n in [1, 2, 7, *range(5, 18)]], torch.arange(16) % 3
-    for i, bag in enumerate(bags):
-        write_bag(tmp_path / f"{i}.h5", bag)
-    # With no room, every bag is streamed from disk.
-    cache = BagCache([[inspect(source).part] for source in find_sources(tmp_path).sources], room_bytes=0)
-    model = without_dropout(name, router=router, balance=0.5)
+    model = without_dropout(name, router=router, balance=0.5, peaks=epoch == 30)
     model.aggregator.begin_epoch(epoch)
-    tasks, targets = (
-        Tasks([Classification(label="y", classes=list("abc"))]),
-        labels.float()[:, None, None].repeat(1, 1, 2),
-    )
-    settings, cpu = TrainingSettings(token_budget=budget), Hardware(torch.device("cpu"))
-    trainer = Trainer(
-        model, cache, tasks, [Fitted(prior=[1 / 3] * 3)], targets, settings, cpu, np.random.default_rng(0)
-    )
+    trainer = make_trainer(tmp_path, model, bags, token_budget=budget)
 
     torch.manual_seed(1)
     loss = trainer.accumulate(list(range(16)))
@@ -63,6 +64,46 @@ def test_a_step_equals_the_textbook_form_in_loss_and_gradients(tmp_path, name, r
         )
     torch.manual_seed(1)
     assert_close(model(bags).logits, logits)
+
+
+@pytest.mark.parametrize("room", [20, 5])
+def test_running_out_of_memory_shrinks_the_micro_batch_and_keeps_the_gradient(tmp_path, room):
+    def allocate(_, inputs):
+        if sum(inputs[0].lengths) > room:
+            raise torch.OutOfMemoryError
+
+    trainer = make_trainer(
+        tmp_path, without_dropout("moa-abmil", gumbel=False), [torch.randn(n, 6) for n in range(1, 17)]
+    )
+    trainer.accumulate(range(16))
+    expected = trainer.model.head.weight.grad.clone()
+    trainer.model.register_forward_pre_hook(allocate)
+    if room < 16:
+        with pytest.raises(SlidemixError, match="16 instances does not fit"):
+            trainer.accumulate(range(16))
+    else:
+        trainer.accumulate(range(16))
+        assert_close(trainer.model.head.weight.grad, expected)
+
+
+def test_experts_that_are_run_again_for_a_large_bag_give_the_same_gradient(monkeypatch):
+    model, bag = (
+        build_model("concat-abmil+transformer+transmil", 6, 3, width=16).eval(),
+        torch.randn(40, 6).requires_grad_(),
+    )
+    expected = torch.autograd.grad(model([bag], scores=True).logits[0, 0], bag)
+    monkeypatch.setattr(ensemble, "RECOMPUTED_ABOVE", 10)
+    assert_close(torch.autograd.grad(model([bag], scores=True).logits[0, 0], bag), expected)
+
+
+def test_only_bags_that_go_alone_are_predicted_in_half_precision(tmp_path):
+    bags = [torch.randn(n, 6) for n in (3, 2000, 5, 7)]
+    trainer = make_trainer(tmp_path, without_dropout("moa-abmil"), bags)
+    exact, half = (
+        forward_all(trainer.model, trainer.cache, range(4), Hardware(torch.device("cpu"), dtype)).logits
+        for dtype in (torch.float32, torch.bfloat16)
+    )
+    assert (exact == half).all(1).tolist() == [True, False, True, True] and half == pytest.approx(exact, abs=0.01)
 
 
 def test_inference_has_no_noise_and_runs_only_the_chosen_experts():

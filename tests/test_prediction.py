@@ -9,7 +9,7 @@ from safetensors.torch import load_file, save_file
 import slidemix
 from slidemix import SlidemixError
 
-from generated import QUICK, cell, feature_cohort, slide_cohort, write_bag
+from generated import QUICK, cell, feature_cohort, slide_cohort, tissue, write_bag, write_pyramid
 
 
 def test_new_slides_need_only_the_run_folder(slides, tmp_path):
@@ -143,3 +143,33 @@ def test_a_refused_rerun_leaves_the_features_as_they_were(slides, tiny, tmp_path
     write_bag(tmp_path / "s0-0.h5", np.ones((2, 16)))
     with pytest.raises(SlidemixError, match="other cases named s0-0"):
         slidemix.explain(tmp_path / "run", tmp_path / "s0-0.h5")
+
+
+def test_new_slides_are_embedded_with_the_commit_that_the_run_used(slides, tiny, tmp_path, monkeypatch):
+    commits = {name: shutil.copytree(tiny["weights"], tmp_path / name) for name in ("first", "second")}
+    state = load_file(commits["second"] / "model.safetensors")
+    save_file({name: -value for name, value in state.items()}, commits["second"] / "model.safetensors")
+    latest = "first"
+    monkeypatch.setattr("huggingface_hub.hf_hub_download", lambda _, file, revision: commits[revision or latest] / file)
+    options = QUICK | {"encoder": tiny["encoder"], "tile_px": 64, "epochs": 1, "model": "mean"}
+    slidemix.embed(slides.input, out=tmp_path / "f", **options)
+    run = slidemix.train(tmp_path / "f", slides.table, label="diagnosis", out=tmp_path / "run", **options)
+    latest = "second"
+    write_pyramid(tmp_path / "new.tiff", tissue(128, 128), 0.5)
+    assert len(slidemix.predict(run, tmp_path / "new.tiff", out=tmp_path / "p").predictions) == 1
+
+
+def test_a_cohort_larger_than_the_cache_gets_the_same_predictions(features, tmp_path, monkeypatch):
+    whole = slidemix.predict(features.run, features.input, out=tmp_path / "whole").predictions
+    monkeypatch.setattr("slidemix.runs.run.CACHE_BYTES", 16_000)
+    pd.testing.assert_frame_equal(
+        slidemix.predict(features.run, features.input, out=tmp_path / "parts").predictions, whole
+    )
+
+
+def test_in_half_precision_an_explanation_states_the_same_probability(features, tmp_path):
+    write_bag(tmp_path / "large.h5", np.random.default_rng(0).normal(size=(1500, 8)))
+    predicted = slidemix.predict(features.run, tmp_path / "large.h5", out=tmp_path / "p", precision="bfloat16")
+    slidemix.explain(features.run, tmp_path / "large.h5", out=tmp_path / "e", precision="bfloat16")
+    stated = json.loads((tmp_path / "e/explanations/large/explanation.json").read_text())["prediction"]["p_pos"]
+    assert stated == pytest.approx(predicted.predictions["p_pos"].item(), abs=1e-9)

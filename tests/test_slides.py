@@ -39,6 +39,12 @@ WRITERS = {
     "channels.ome.tif": lambda path, p: tifffile.imwrite(
         path, p.transpose(2, 0, 1), photometric="minisblack", metadata=OME | {"axes": "CYX"}
     ),
+    "focal-planes.ome.tif": lambda path, p: tifffile.imwrite(
+        path,
+        np.stack([p, p // 2, p // 3, p // 4]).transpose(3, 0, 1, 2),
+        photometric="minisblack",
+        metadata=OME | {"axes": "CZYX"},
+    ),
     "flat.png": lambda path, p: Image.fromarray(p).save(path, dpi=(50800, 50800)),
 }
 
@@ -52,6 +58,28 @@ def test_every_format_gives_the_same_pixels_and_scale(tmp_path, name):
         assert np.array_equal(slide.read(Region(100, 50, 200, 240), (200, 240)), pixels[50:290, 100:300])
         beyond = np.asarray(slide.read(Region(400, 290, 40, 40), (40, 40)))
         assert np.array_equal(beyond[:11, :17], pixels[290:, 400:]) and (beyond[11:] == 255).all()
+
+
+def test_an_ome_tiff_of_several_scenes_is_refused(tmp_path):
+    with tifffile.TiffWriter(tmp_path / "s.ome.tif") as file:
+        for side in (128, 64):
+            file.write(tissue(side, side), metadata=OME, **RGB)
+    with pytest.raises(InputError, match="2 scenes"):
+        open_slide(tmp_path / "s.ome.tif")
+
+
+def test_damage_inside_an_ome_tiffs_jpeg_tile_is_noticed(tmp_path):
+    pixels = np.random.default_rng(0).integers(0, 256, (256, 512, 3), np.uint8)
+    tifffile.imwrite(path := tmp_path / "s.ome.tif", pixels, tile=(256, 256), compression="jpeg", **RGB)
+    with tifffile.TiffFile(path) as file:
+        start = file.pages[0].dataoffsets[1] + 2000
+    content = bytearray(path.read_bytes())
+    content[start : start + 4096] = bytes(4096)
+    path.write_bytes(content)
+    with open_slide(path) as slide:
+        slide.read(Region(0, 0, 256, 256), (256, 256))
+        with pytest.raises(InputError, match="damaged"):
+            slide.read(Region(256, 0, 256, 256), (256, 256))
 
 
 def plan(tmp_path, pixels, scan=2.0, **tiling):

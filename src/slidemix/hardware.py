@@ -1,9 +1,9 @@
 """The device and the arithmetic that are fastest and safe on this machine."""
 
-import os
 from dataclasses import dataclass
 from typing import Literal
 
+import loky
 import torch
 from pydantic import BaseModel, PositiveInt
 
@@ -17,8 +17,8 @@ class HardwareSettings(BaseModel):
 
 
 def cores() -> int:
-    """The cores this process may use, which a scheduler may limit to fewer than the machine has."""
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    """The cores this process may use, which a scheduler or a container may limit."""
+    return loky.cpu_count()
 
 
 @dataclass(frozen=True)

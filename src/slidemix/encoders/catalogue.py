@@ -38,6 +38,7 @@ class EncoderSpec:
     weights_file: str = "model.safetensors"
     arguments: dict[str, Any] = field(default_factory=dict, hash=False)
     gated: bool = False
+    revision: str | None = None  # a commit of the repository
 
 
 _CROPPED = Preprocessing(interpolation="bicubic", resize_px=256)

@@ -1,5 +1,6 @@
 """A pretrained encoder, ready to turn pictures into features."""
 
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
@@ -21,10 +22,11 @@ class Encoder:
     def __init__(
         self, name: str, spec: EncoderSpec, weights: Path | None, hardware: Hardware, lighter: str = ""
     ) -> None:
-        self.name, self.spec, self.hardware = name, spec, hardware
-        self.local_weights = weights
-        self._weights = weights_file(self.spec, weights, lighter)
-        self._config = None if self.spec.architecture else fetch(self.spec.repository, "config.json", weights)
+        self.name, self.hardware, self.local_weights = name, hardware, weights
+        self._weights = weights_file(spec, weights, lighter)
+        # The download cache keeps a repository's files in a folder named after their commit.
+        self.spec = spec = replace(spec, revision=None if weights else self._weights.parent.name)
+        self._config = None if spec.architecture else fetch(spec.repository, spec.revision, "config.json", weights)
         self.weights_sha256 = content_digest([self._weights])
         self.batch_size = 8 if hardware.device.type == "cpu" else 128
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import huggingface_hub
-from huggingface_hub.errors import GatedRepoError, HfHubHTTPError, HFValidationError
+from huggingface_hub.errors import GatedRepoError, HFValidationError
 
 from slidemix.encoders.catalogue import ENCODERS, EncoderSpec, Preprocessing
 from slidemix.errors import SlidemixError, unknown
@@ -17,7 +17,7 @@ WEIGHT_FILES = ("model.safetensors", "pytorch_model.bin")
 LARGE_MEGABYTES = 300
 
 
-def fetch(repository: str, file: str, weights: Path | None, notice: str = "") -> Path:
+def fetch(repository: str, revision: str | None, file: str, weights: Path | None, notice: str = "") -> Path:
     """One file of a repository; with `weights`, the file of that name in or beside it."""
     if weights:
         path = (weights if weights.is_dir() else weights.parent) / file
@@ -25,18 +25,18 @@ def fetch(repository: str, file: str, weights: Path | None, notice: str = "") ->
             raise SlidemixError(f"{path} does not exist. Give --weights a full copy of {repository}.")
         return path
     try:
-        cached = huggingface_hub.try_to_load_from_cache(repository, file)
-        if isinstance(cached, str):  # no request, so a new upload cannot change a study's features
+        cached = huggingface_hub.try_to_load_from_cache(repository, file, revision=revision)
+        if isinstance(cached, str):  # no request, so that a rerun keeps its weights
             return Path(cached)
         if notice:
             say(notice)
-        return Path(huggingface_hub.hf_hub_download(repository, file))
+        return Path(huggingface_hub.hf_hub_download(repository, file, revision=revision))
     except GatedRepoError as error:
         raise SlidemixError(
             f"{repository} is gated. Ask for access at https://huggingface.co/{repository}, then log in "
             "with `hf auth login`; or give a local copy with --weights."
         ) from error
-    except (HfHubHTTPError, HFValidationError, FileNotFoundError) as error:
+    except (huggingface_hub.utils.httpx.HTTPError, HFValidationError, FileNotFoundError) as error:
         raise SlidemixError(
             f"Could not download {file} from https://huggingface.co/{repository}. Check the name and the "
             "network; a gated model needs access and `hf auth login`. Offline, give a local copy with "
@@ -55,30 +55,30 @@ def weights_file(spec: EncoderSpec, weights: Path | None, lighter: str) -> Path:
         notice += f" Lighter choices for --encoder: {lighter}."
     if not (weights or spec.megabytes):  # a repository outside the catalogue may have either file
         with suppress(SlidemixError):
-            return fetch(spec.repository, WEIGHT_FILES[0], None, notice)
-        return fetch(spec.repository, WEIGHT_FILES[1], None)
-    return fetch(spec.repository, present[0] if present else spec.weights_file, weights, notice)
+            return fetch(spec.repository, spec.revision, WEIGHT_FILES[0], None, notice)
+        return fetch(spec.repository, spec.revision, WEIGHT_FILES[1], None)
+    return fetch(spec.repository, spec.revision, present[0] if present else spec.weights_file, weights, notice)
 
 
-def find_spec(name: str, weights: Path | None) -> EncoderSpec:
+def find_spec(name: str, weights: Path | None, revision: str | None = None) -> EncoderSpec:
     """A catalogue row, or one made from the configuration of the repository `owner/model`."""
     if name in ENCODERS:
-        return ENCODERS[name]
+        return replace(ENCODERS[name], revision=revision or ENCODERS[name].revision)
     if "/" not in name:
         raise unknown("encoder", name, ENCODERS)
     for spec in ENCODERS.values():
         if spec.repository == name and spec.weights_file in WEIGHT_FILES and spec.readout != "layer3":
-            return spec  # its own configuration may not hold its authors' preprocessing
+            return replace(spec, revision=revision)  # its own configuration may not hold its authors' preprocessing
     try:
-        return _from_configuration(name, weights)
+        return replace(_from_configuration(name, weights, revision), revision=revision)
     except (KeyError, TypeError, ValueError) as error:
         raise SlidemixError(
             f"The configuration of {name} does not state its preprocessing ({error!r}). Choose another --encoder."
         ) from error
 
 
-def _from_configuration(name: str, weights: Path | None) -> EncoderSpec:
-    config = read_json(fetch(name, "config.json", weights))
+def _from_configuration(name: str, weights: Path | None, revision: str | None) -> EncoderSpec:
+    config = read_json(fetch(name, revision, "config.json", weights))
     unmeasured = EncoderSpec(name, config.get("architecture"), 0, "see its page", 0, 0, readout="pooled")
     if unmeasured.architecture:
         stated = config.get("pretrained_cfg", config)
@@ -89,7 +89,7 @@ def _from_configuration(name: str, weights: Path | None) -> EncoderSpec:
         return replace(unmeasured, preprocessing=preprocessing, arguments=pooling | config.get("model_args", {}))
     if "auto_map" in config:
         raise SlidemixError(f"{name} needs its own code, which is never run. Choose another encoder.")
-    stated = read_json(fetch(name, "preprocessor_config.json", weights))
+    stated = read_json(fetch(name, revision, "preprocessor_config.json", weights))
     resized = _side(stated["size"])
     side = _side(stated["crop_size"]) if stated.get("do_center_crop") else resized
     preprocessing = Preprocessing(

@@ -107,6 +107,8 @@ def _load_transformers(spec: EncoderSpec, state: dict[str, Tensor], config_file:
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
     config = transformers.AutoConfig.from_pretrained(config_file, trust_remote_code=False)
+    if hasattr(config, "mask_ratio"):  # a masked autoencoder hides random patches even in evaluation
+        config.mask_ratio = 0
     body, report = transformers.MODEL_MAPPING[type(config)].from_pretrained(
         None, config=config, state_dict=state, dtype=torch.float32, output_loading_info=True, **spec.arguments
     )

@@ -22,6 +22,7 @@ from slidemix.sources import Source
 class EmbeddingSettings(Tiling):
     encoder: str | None = None
     weights: Path | None = None
+    revision: str | None = None
     slide_mpp: PositiveFloat | None = None
     kind: Literal["slides", "cells"] | None = None
 
@@ -121,6 +122,7 @@ class FeatureStore:
                 seen=times_stamp(source.files),
                 digest=self._digest(source),
                 weights_path=str(weights.absolute()) if weights else None,
+                weights_revision=self.encoder.spec.revision,
                 precision=self.encoder.hardware.precision,
             )
         except OSError as error:

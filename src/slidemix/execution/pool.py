@@ -1,11 +1,12 @@
 """Running pieces of work side by side. Each piece writes its own file, so a lost worker loses one piece at most."""
 
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import as_completed
 from concurrent.futures.process import BrokenProcessPool
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-import joblib
+import loky
 import torch
 
 from slidemix.errors import SlidemixError
@@ -15,6 +16,11 @@ from slidemix.progress import console
 T = TypeVar("T")
 
 MOST_CPU_WORKERS = 8  # each holds its own torch, bags or encoder
+PROCESS_BYTES = 2**30
+DIED = (
+    "A worker process died, most likely for lack of memory. Finished work is kept: "
+    "run the same command again, with fewer --workers."
+)
 
 
 class ExecutionSettings(HardwareSettings):
@@ -25,7 +31,7 @@ class ExecutionSettings(HardwareSettings):
 class Pool:
     workers: int
     gpus: int
-    ray: str | None
+    settings: ExecutionSettings
 
     @classmethod
     def choose(cls, settings: ExecutionSettings, pieces: int, *, worth_starting: bool) -> "Pool":
@@ -37,44 +43,49 @@ class Pool:
         gpus = torch.cuda.device_count() if device.type == "cuda" and device.index is None else 0
         automatic = min(cores(), MOST_CPU_WORKERS) if device.type == "cpu" else max(gpus, 1)
         workers = settings.workers or (automatic if worth_starting else 1)
-        return cls(max(1, min(workers, pieces)), gpus, settings.ray)
+        return cls(max(1, min(workers, pieces)), gpus, settings)
 
-    def map(self, work: Sequence[Callable[[], T]]) -> Iterator[T]:
-        """Results, as they come."""
-        if not work:
-            return
-        if self.ray:
-            yield from _on_ray(work, self.ray)
-        elif self.workers == 1:
-            yield from (piece() for piece in work)
-        else:
-            threads = max(1, cores() // self.workers)
-            parallel = joblib.Parallel(self.workers, return_as="generator_unordered", batch_size=1, max_nbytes=None)
-            try:
-                yield from parallel(
-                    joblib.delayed(_in_worker)(piece, threads, i % self.gpus if self.gpus else None)
-                    for i, piece in enumerate(work)
-                )
-            except BrokenProcessPool as error:
-                raise SlidemixError(
-                    "A worker process died, most likely for lack of memory. Finished work is kept: "
-                    "run the same command again, with fewer --workers."
-                ) from error
+    @property
+    def is_here(self) -> bool:
+        return self.workers == 1 and not self.settings.ray
+
+    def map(self, work: Sequence[Callable[[], T]], piece_bytes: int = 0) -> Iterator[T]:
+        """Results, as they come. A cluster sets `piece_bytes` of memory aside for each piece."""
+        if self.is_here or not work:
+            return (piece() for piece in work)
+        if self.settings.ray:
+            return _on_ray(work, self.settings, PROCESS_BYTES + piece_bytes)
+        return self._in_processes(work)
+
+    def _in_processes(self, work: Sequence[Callable[[], T]]) -> Iterator[T]:
+        """They end with the work, and so give back their memory."""
+        threads, gpus = max(1, cores() // self.workers), loky.backend.get_context().SimpleQueue()
+        for worker in range(self.workers):
+            gpus.put(worker % self.gpus if self.gpus else None)
+        limits = {f"{library}_NUM_THREADS": str(threads) for library in ("OMP", "MKL", "OPENBLAS")}
+        executor = loky.ProcessPoolExecutor(self.workers, initializer=_take_gpu, initargs=(gpus,), env=limits)
+        try:
+            for done in as_completed([executor.submit(_in_worker, piece, threads) for piece in work]):
+                yield done.result()
+        except BrokenProcessPool as error:
+            raise SlidemixError(DIED) from error
+        finally:
+            executor.shutdown(kill_workers=True)
 
 
-_own_gpu: list[int] = []
+def _take_gpu(gpus: Any) -> None:
+    gpus.put(gpu := gpus.get())  # back again, for a worker that replaces another
+    if gpu is not None:
+        torch.cuda.set_device(gpu)
 
 
-def _in_worker(piece: Callable[[], T], threads: int, gpu: int | None) -> T:
+def _in_worker(piece: Callable[[], T], threads: int) -> T:
     console.quiet = True
     torch.set_num_threads(threads)
-    if gpu is not None and not _own_gpu:  # a worker stays on the GPU of its first piece
-        _own_gpu.append(gpu)
-        torch.cuda.set_device(gpu)
     return piece()
 
 
-def _on_ray(work: Sequence[Callable[[], T]], address: str) -> Iterator[T]:
+def _on_ray(work: Sequence[Callable[[], T]], settings: ExecutionSettings, piece_bytes: int) -> Iterator[T]:
     try:
         import ray
     except ImportError as error:
@@ -82,18 +93,34 @@ def _on_ray(work: Sequence[Callable[[], T]], address: str) -> Iterator[T]:
     connected_here = not ray.is_initialized()
     try:
         if connected_here:
-            ray.init(address=address, log_to_driver=False)
+            ray.init(address=settings.ray, log_to_driver=False)
     except (ConnectionError, ValueError) as error:
-        raise SlidemixError(f"There is no Ray cluster at {address}. Start one with `ray start --head`.") from error
+        raise SlidemixError(f"There is no Ray cluster at {settings.ray}. Start one with `ray start --head`.") from error
+    running: list[Any] = []
     try:
-        remote: Any = ray.remote(num_gpus=1 if ray.cluster_resources().get("GPU") else 0, max_calls=0)(_in_worker)
-        waiting = [remote.remote(piece, 1, None) for piece in work]
-        while waiting:
-            done, waiting = ray.wait(waiting)
-            try:
-                yield ray.get(done[0])
-            except ray.exceptions.RayTaskError as error:
-                raise error.cause from None
+        needs = ray_needs([node["Resources"] for node in ray.nodes() if node["Alive"]], settings.device, piece_bytes)
+        remote: Any = ray.remote(max_calls=0, **needs)(_in_worker)
+        waiting = list(reversed(work))
+        while waiting or running:
+            while waiting and len(running) < (settings.workers or len(work)):
+                running.append(remote.remote(waiting.pop(), needs["num_cpus"]))
+            [done], running = ray.wait(running)
+            yield ray.get(done)
+    except ray.exceptions.RayTaskError as error:
+        raise error.cause from None
+    except ray.exceptions.RayError as error:
+        raise SlidemixError(DIED) from error
     finally:
+        for piece in running:
+            ray.cancel(piece, force=True)
         if connected_here:
             ray.shutdown()
+
+
+def ray_needs(nodes: Sequence[dict[str, float]], device: str, piece_bytes: int) -> dict[str, int]:
+    """A GPU with its share of the cores, or else as many cores as go with the memory. Some node can always give it."""
+    with_gpus = [node for node in nodes if node.get("GPU") and device != "cpu"]
+    node = max(with_gpus or nodes, key=lambda node: (node.get("CPU", 0) > 0, node["memory"]))
+    memory = int(min(piece_bytes, node["memory"]))
+    pieces = node["GPU"] if with_gpus else node["memory"] // memory
+    return {"num_gpus": int(bool(with_gpus)), "num_cpus": max(1, int(node.get("CPU", 0) // pieces)), "memory": memory}

@@ -63,5 +63,6 @@ class Origin(BaseModel):
     digest: str  # of the content
     seen: str  # of the names, sizes and times: while it holds, the content need not be read again
     weights_path: str | None = None
+    weights_revision: str | None = None  # the commit that they were downloaded from
     precision: str = "float32"
     unreadable: dict[str, str] = {}  # cell images, with the cause

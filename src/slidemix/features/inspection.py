@@ -9,7 +9,7 @@ import numpy as np
 
 from slidemix.errors import InputError, SlidemixError
 from slidemix.features.bags import Part
-from slidemix.features.description import Description
+from slidemix.features.description import Description, Origin
 from slidemix.features.reading import read_features, read_header
 from slidemix.sources import Source
 
@@ -23,7 +23,7 @@ class Inspected:
     part: Part
     description: Description
     cells: np.ndarray | None  # pixel digests
-    weights_path: str | None
+    origin: Origin | None
 
 
 def inspect(source: Source) -> Inspected:
@@ -44,7 +44,7 @@ def inspect(source: Source) -> Inspected:
         instances=len(features),
         cell_sample=[] if cells is None else [f"{digest:x}" for digest in np.unique(cells)[:SAMPLED_CELLS]],
     )
-    return Inspected(part, header.description, cells, header.origin.weights_path if header.origin else None)
+    return Inspected(part, header.description, cells, header.origin)
 
 
 def common_description(files: list[Inspected]) -> Description:

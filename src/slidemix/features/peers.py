@@ -3,6 +3,7 @@
 import pickle
 from pathlib import Path
 from typing import Any
+from zipfile import is_zipfile
 
 import h5py
 import numpy as np
@@ -30,7 +31,7 @@ def load_array(path: Path) -> np.ndarray:
         if path.suffix.lower() == ".npy":
             return np.load(path, mmap_mode="r", allow_pickle=False)
         with torch.serialization.safe_globals(_ARRAY_PARTS):
-            content = torch.load(path, map_location="cpu", weights_only=True)
+            content = torch.load(path, map_location="cpu", weights_only=True, mmap=is_zipfile(path))
     except pickle.UnpicklingError as error:
         raise InputError("it holds more than arrays, and pickled code is never run. Save it as .h5") from error
     except (OSError, ValueError, RuntimeError, EOFError, IndexError, KeyError) as error:

@@ -27,13 +27,14 @@ class Attended:
 class Abmil(QueryAggregator):
     def __init__(self, in_features: int, outputs: int, shape: Shape, instance_dropout: float = 0.0) -> None:
         super().__init__()
-        self.width = shape.embedding_width or shape.width
+        self.peaks = shape.peaks is True
+        pooled_width = (1 + self.peaks) * shape.width
+        self.width = shape.embedding_width or pooled_width
         self.project = dense(in_features, shape.width).append(Dropout(instance_dropout))
         self.keys = nn.Linear(shape.width, 2 * shape.attention_width)  # V and U as one product
         self.dropout = Dropout(1 - (1 - DROPOUT) ** 2)  # on their product, the same as on each branch
         self.cls = scoring_vector(shape.attention_width)  # w
-        self.peaks = shape.peaks is True and bool(shape.embedding_width)
-        self.embed = dense((1 + self.peaks) * shape.width, self.width) if shape.embedding_width else nn.Identity()
+        self.embed = dense(pooled_width, self.width) if shape.embedding_width else nn.Identity()
 
     def _values_and_keys(self, x: Tensor) -> tuple[Tensor, Tensor]:
         h = self.project(x)

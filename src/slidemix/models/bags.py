@@ -53,7 +53,7 @@ class Bags:
 
     def owners(self, device: torch.device) -> Tensor:
         """The bag of each row: ΣN."""
-        return torch.from_numpy(np.arange(len(self)).repeat(self.lengths)).to(device, non_blocking=True)
+        return sent_to(device, torch.from_numpy(np.arange(len(self)).repeat(self.lengths)))
 
     def softmax(self, logits: Tensor) -> Tensor:
         """ΣN logits to B × ΣN weights. Each row sums to 1 over its own bag, so `weights @ h` pools."""
@@ -75,6 +75,11 @@ class Bags:
 def precise(x: Tensor) -> Tensor:
     """In float32 at least: half precision is too coarse for a softmax over thousands of instances."""
     return x.to(torch.promote_types(x.dtype, torch.float32))
+
+
+def sent_to(device: torch.device, x: Tensor) -> Tensor:
+    """Without waiting, where that is safe: MPS could read `x` after it has been freed."""
+    return x.to(device, non_blocking=device.type == "cuda")
 
 
 def _joined(parts: Sequence[Tensor]) -> Tensor:

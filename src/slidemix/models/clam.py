@@ -15,7 +15,7 @@ class ClamSb(Abmil):
     task_share = 0.7
 
     def __init__(self, in_features: int, outputs: int, shape: Shape) -> None:
-        shape = shape.model_copy(update={"attention_width": ATTENTION_WIDTH, "embedding_width": 0})
+        shape = shape.model_copy(update={"attention_width": ATTENTION_WIDTH, "embedding_width": 0, "peaks": False})
         super().__init__(in_features, outputs, shape, DROPOUT)
         self.instance_heads = nn.Linear(self.width, 2 * outputs)  # a two-way head per class
 

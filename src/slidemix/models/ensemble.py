@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
 from slidemix.models.aggregator import Aggregator, Pooled
-from slidemix.models.bags import Bags
+from slidemix.models.bags import Bags, sent_to
 
 # Explaining a larger bag runs each expert again for its gradient, so that memory holds one at a time.
 RECOMPUTED_ABOVE = 30_000
@@ -52,7 +52,7 @@ class Ensemble(Aggregator):
         consulted = []
         for index, chosen in enumerate(sent):
             if chosen:
-                rows = torch.tensor(chosen).to(weights.device, non_blocking=True)
+                rows = sent_to(weights.device, torch.tensor(chosen))
                 pooled = _ask(self.experts[index], bags.select(chosen), scores)
                 embeddings[rows, index] = self.to_width[index](pooled.embedding).to(embeddings.dtype)
                 consulted.append(Consulted(index, rows, pooled))

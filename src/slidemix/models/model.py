@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from slidemix.models.aggregator import Aggregator, Pooled
-from slidemix.models.bags import Bags
+from slidemix.models.bags import Bags, sent_to
 
 
 @dataclass(frozen=True)
@@ -43,7 +43,7 @@ class BagModel(nn.Module):
 
     def _scaled(self, bags: Bags) -> Bags:
         def scaled(x: Tensor) -> Tensor:
-            scale = self.scale if bags.gains is None else self.scale * bags.gains.to(x.device, non_blocking=True)
+            scale = self.scale if bags.gains is None else self.scale * sent_to(x.device, bags.gains)
             is_per_bag = scale.ndim > 1 and len(bags) > 1
             return (x - self.centre).mul_(scale[bags.owners(x.device)] if is_per_bag else scale)
 

@@ -9,7 +9,7 @@ from pydantic import BaseModel, NonNegativeFloat, PositiveInt
 from torch import Tensor, nn
 
 from slidemix.models.aggregator import dense
-from slidemix.models.bags import Bags
+from slidemix.models.bags import Bags, sent_to
 from slidemix.models.memory import Memory
 
 EQUAL_EPOCHS, RAMP_EPOCHS = 3, 3
@@ -62,7 +62,7 @@ class Gate:
     def noise(self, logits: Tensor) -> Tensor:
         if not self.noisy:
             return torch.zeros_like(logits)
-        return -torch.empty(logits.shape).exponential_().clamp(min=1e-20).log().to(logits.device)
+        return sent_to(logits.device, -torch.empty(logits.shape).exponential_().clamp(min=1e-20).log())
 
     def __call__(self, noisy_logits: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """B × A each: the probabilities, which experts are chosen, and their weights."""

@@ -66,7 +66,8 @@ class About(BaseModel):
 
 class Record(About):
     columns: dict[str, str | None]
-    encoder_weights: str | None
+    encoder_weights: str | None = None
+    encoder_revision: str | None = None
     blueprint: Blueprint
     inherited: Seen  # through a base
     fitted: list[list[Fitted]]  # per fold and task

@@ -11,7 +11,7 @@ from safetensors import SafetensorError
 from slidemix.cohort.folds import Fold, Member
 from slidemix.errors import SlidemixError
 from slidemix.evaluation.familiarity import Familiarity
-from slidemix.features.bags import Bag, BagCache, moments
+from slidemix.features.bags import CACHE_BYTES, Bag, BagCache, bag_size, moments
 from slidemix.hardware import Hardware
 from slidemix.models.model import BagModel
 from slidemix.progress import progress
@@ -73,14 +73,19 @@ class Run(Predictions):
         return Seen.of([self.record.cases[row] for row in rows], self.record.parts, [self.record.inherited])
 
     def answers(self, bags: Sequence[Bag], hardware: Hardware) -> list[Answer]:
-        """Every fold's answer for new bags."""
-        cache, rows, means = BagCache(bags), range(len(bags)), moments(bags)[0]
-        answers = []
-        with progress("Predicting", self.record.models, "models") as advance:
-            for number, fold in enumerate(self.record.folds):
-                logits = []
-                for member in fold.members:
-                    logits.append(forward_all(self.model(member).to(hardware.device), cache, rows, hardware).logits)
-                    advance(1)
-                answers.append(self.answer(number, logits, means))
-        return answers
+        """Every fold's answer for new bags. All the models see one cacheful of bags before the next is read."""
+        members = [member for fold in self.record.folds for member in fold.members]
+        logits: dict[str, list[np.ndarray]] = {member.name: [] for member in members}
+        cachefuls = np.cumsum([4 * self.record.features.width * bag_size(bag) for bag in bags]) // (CACHE_BYTES // 2)
+        with progress("Predicting", len(members) * len(bags), "passes") as advance:
+            for cacheful in np.unique(cachefuls):
+                cache = BagCache([bags[row] for row in np.flatnonzero(cachefuls == cacheful)])
+                for member in members:
+                    model = self.model(member).to(hardware.device)
+                    logits[member.name].append(forward_all(model, cache, range(len(cache.bags)), hardware).logits)
+                    advance(len(cache.bags))
+        means = moments(bags)[0]
+        return [
+            self.answer(number, [np.concatenate(logits[member.name]) for member in fold.members], means)
+            for number, fold in enumerate(self.record.folds)
+        ]

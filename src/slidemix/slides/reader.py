@@ -10,7 +10,6 @@ from PIL import Image
 
 WHITE = (255, 255, 255)
 BLOCK_PX = 2048
-SLACK = 1.02  # level sizes are rounded: a downsample of 4.0003 serves 4
 
 
 @dataclass(frozen=True)
@@ -34,10 +33,6 @@ class Slide(ABC):
     def read_level(self, level0_x: int, level0_y: int, level: int, size: tuple[int, int]) -> Image.Image:
         """RGB pixels of one level, with background where nothing was scanned."""
 
-    def read_reduced(self, level0_x: int, level0_y: int, level: int, size: tuple[int, int], factor: int) -> Image.Image:
-        """`size` pixels, each the mean of `factor` × `factor` of the level's."""
-        return self.read_level(level0_x, level0_y, level, (size[0] * factor, size[1] * factor)).reduce(factor)
-
     @abstractmethod
     def close(self) -> None: ...
 
@@ -53,17 +48,15 @@ class Slide(ABC):
         self.close()
 
     def level_for(self, downsample: float) -> int:
-        """The coarsest level that is fine enough."""
-        return max((i for i, d in enumerate(self.downsamples) if d <= downsample * SLACK), default=0)
+        """The coarsest level that is fine enough, allowing for rounded level sizes (4.0003 serves 4)."""
+        return max((i for i, d in enumerate(self.downsamples) if d <= downsample * 1.02), default=0)
 
     def read(self, region: Region, size: tuple[int, int]) -> Image.Image:
         """`region` resampled to `size`."""
-        level = self.level_for(wanted := min(region.width / size[0], region.height / size[1]))
-        factor = max(f for f in (1, 2, 4, 8) if f == 1 or f * self.downsamples[level] <= wanted * SLACK)
-        downsample = self.downsamples[level] * factor
+        level = self.level_for(min(region.width / size[0], region.height / size[1]))
+        downsample = self.downsamples[level]
         stored = max(1, round(region.width / downsample)), max(1, round(region.height / downsample))
-        place = region.x, region.y, level, stored
-        image = self.read_level(*place) if factor == 1 else self.read_reduced(*place, factor)
+        image = self.read_level(region.x, region.y, level, stored)
         return image if stored == size else image.resize(size, Image.Resampling.BILINEAR)
 
     def overview(self, region: Region, downsample: float) -> Image.Image:
@@ -87,7 +80,7 @@ def as_rgb(image: Image.Image, background: str | tuple[int, int, int] = WHITE) -
         image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
     if not image.has_transparency_data:
         return image.convert("RGB")
-    image = image.convert("RGBA")
+    image = image if image.mode == "RGBA" else image.convert("RGBA")
     canvas = Image.new("RGB", image.size, background)
     canvas.paste(image, mask=image)
     return canvas

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import simplejpeg
 import tifffile
 from PIL import Image
 
@@ -23,14 +24,14 @@ class TiffReader(Slide):
         self._file = tifffile.TiffFile(path)
         try:
             self._levels = self._colour_levels()
+            base = self._levels[0][0].keyframe
+            self.mpp = self._ome_mpp() if self._file.is_ome else _tag_mpp(base)
         except Exception:
             self._file.close()
             raise
         self._file.filehandle.set_lock(True)
-        base = self._levels[0][0].keyframe
         self.level0_size = base.imagewidth, base.imagelength
         self.downsamples = tuple(base.imagewidth / pages[0].keyframe.imagewidth for pages in self._levels)
-        self.mpp = self._ome_mpp() if self._file.is_ome else _tag_mpp(base)
         segment_bytes = int(np.prod(base.chunks)) * base.dtype.itemsize
         self._segment = lru_cache(max(4, CACHE_BYTES // segment_bytes))(self._decode)
 
@@ -44,12 +45,17 @@ class TiffReader(Slide):
             raise InputError("it is not an 8- or 16-bit colour image: fluorescence and grey scans are not supported")
         if np.prod(page.chunks) > 3 * MAX_SEGMENT_PIXELS:
             raise InputError(f"it stores over {MAX_SEGMENT_PIXELS:,} pixels in one piece. Save it tiled")
-        return [list(level.pages[: 3 if planes else 1]) for level in series.levels]
+        # With focal planes or time points inside each channel, a channel's first page is not its neighbour's next.
+        step = int(np.prod(series.shape[series.axes.index("C") + 1 : -2])) if planes else 1
+        return [[level.pages[i * step] for i in range(3 if planes else 1)] for level in series.levels]
 
     def _ome_mpp(self) -> tuple[float, float] | None:
         images = tifffile.xml2dict(self._file.ome_metadata or "")["OME"]["Image"]
         images = images if isinstance(images, list) else [images]
         pixels = max((image["Pixels"] for image in images), key=lambda p: p["SizeX"] * p["SizeY"])
+        scale = pixels.get("PhysicalSizeX")
+        if scale and (scenes := sum(image["Pixels"].get("PhysicalSizeX") == scale for image in images)) > 1:
+            raise InputError(f"it holds {scenes} scenes, and only one would be read. Export each as a file of its own")
         try:
             x, y = (
                 float(pixels[f"PhysicalSize{axis}"]) * MICRONS[pixels.get(f"PhysicalSize{axis}Unit", "µm")]
@@ -69,6 +75,10 @@ class TiffReader(Slide):
         try:
             if len(data) < page.databytecounts[index]:
                 raise ValueError("the file ends early")
+            if page.keyframe.compression == tifffile.COMPRESSION.JPEG and page.keyframe.bitspersample == 8:
+                # tifffile's decoder paints over corrupt data. This one refuses it, and is quick at its smallest size.
+                stream = page.jpegtables[:-2] + data[2:] if page.jpegtables else data
+                simplejpeg.decode_jpeg(stream, min_height=1, min_width=1, min_factor=8, strict=True)
             pixels = page.keyframe.decode(data, index, jpegtables=page.jpegtables)[0][0]
         except (ValueError, RuntimeError) as error:
             raise InputError(f"its image data is damaged ({error}). Copy or scan it again") from error

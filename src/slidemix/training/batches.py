@@ -3,11 +3,12 @@
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from functools import partial
 
 import torch
 
 from slidemix.features.bags import BagCache
-from slidemix.models.bags import Bags
+from slidemix.models.bags import Bags, sent_to
 from slidemix.training.augmentation import Variation
 
 MOST_BAGS = 32  # pooling weighs every row for every bag of a micro-batch
@@ -42,7 +43,7 @@ def micro_batches(
         bags = Bags.pack(tensors, None if variation.alters(group) else tuple(cache.names[row] for row in group))
         if pinned:
             bags = replace(bags, build=bags.x.pin_memory().detach)
-        return replace(bags, gains=variation.stacked_gains(group)).map(lambda x: x.to(device, non_blocking=pinned))
+        return replace(bags, gains=variation.stacked_gains(group)).map(partial(sent_to, device))
 
     if len(groups) == 1 or not (pinned or cache.lacks(row for group in groups for row in group)):
         yield from map(load, groups)

@@ -34,4 +34,6 @@ def forward_all(model: BagModel, cache: BagCache, rows: Sequence[int], hardware:
         parts.append(
             (output.logits, output.pooled.embedding, torch.empty(len(bags), 0) if weights is None else weights)
         )
-    return Forward(*(torch.cat([each.float() for each in part]).cpu().numpy() for part in zip(*parts, strict=True)))
+    forward = Forward(*(torch.cat([each.float() for each in part]).cpu().numpy() for part in zip(*parts, strict=True)))
+    overflowed = hardware.dtype == torch.float16 and not np.isfinite(forward.logits).all()
+    return forward_all(model, cache, rows, Hardware(hardware.device)) if overflowed else forward

@@ -55,7 +55,7 @@ class Job:
         described = [self.blueprint, self.settings, *self.tasks, *self.fitted]
         data = list(map(bag_name, self.bags)), self.targets.tolist(), self.training_cases
         return stamp(
-            [part.model_dump() for part in described],
+            [part.model_dump(exclude={"token_budget"}) for part in described],
             data,
             self.seed,
             self.hardware.precision,
@@ -74,7 +74,7 @@ class Job:
         cache = BagCache(self.bags, cache_bytes, *last_cache)
         last_cache[:] = [cache]
         train, validation = range(self.training_cases), range(self.training_cases, len(self.targets))
-        with torch.random.fork_rng(devices=[]):
+        with torch.random.fork_rng(devices=[hardware.device] if hardware.device.type == "cuda" else []):
             torch.manual_seed(self.seed)
             model = self.blueprint.build(self.base.state() if self.base else None)
             model.adapt_to(*map(torch.from_numpy, self.moments), standardise=self.settings.standardise)

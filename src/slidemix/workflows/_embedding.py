@@ -6,6 +6,8 @@ from functools import lru_cache, partial
 from pathlib import Path
 from typing import Literal
 
+import torch
+
 from slidemix.encoders.catalogue import DEFAULT_ENCODERS, LIGHTER_ENCODERS, EncoderSpec
 from slidemix.encoders.encoder import Encoder
 from slidemix.encoders.hub import LARGE_MEGABYTES, find_spec
@@ -39,8 +41,11 @@ class Embedded:
 
 @lru_cache(maxsize=1)
 def _encoder(name: str, spec: EncoderSpec, weights: Path | None, hardware: Hardware, kind: str, digest: str) -> Encoder:
-    """Once per worker. `digest` keeps a worker that outlives this command from serving older weights."""
-    return Encoder(name, spec, weights, hardware, LIGHTER_ENCODERS[kind])
+    """Once per worker."""
+    encoder = Encoder(name, spec, weights, hardware, LIGHTER_ENCODERS[kind])
+    if encoder.weights_sha256 != digest:
+        raise SlidemixError(f"A worker has other weights of {name}. Give --weights a path that all the nodes share.")
+    return encoder
 
 
 def _embed_one(store: Callable[[], FeatureStore], source: Source, stated_mpp: float | None) -> Fate:
@@ -53,11 +58,10 @@ def _store(
     spec: EncoderSpec,
     settings: EmbeddingSettings,
     hardware: HardwareSettings,
-    readers: int,
     digest: str,
 ) -> FeatureStore:
     encoder = _encoder(settings.encoder, spec, settings.weights, Hardware.choose(hardware), kind, digest)
-    return FeatureStore(folder, encoder, kind, settings, readers)
+    return FeatureStore(folder, encoder, kind, settings, torch.get_num_threads())
 
 
 def embed_all(
@@ -73,12 +77,13 @@ def embed_all(
 ) -> Embedded:
     """`elsewhere` names feature files that may serve as they are, by id. `in_use`: results rest on those in `out`."""
     name = settings.encoder or DEFAULT_ENCODERS[kind]
-    embedding = settings.part(EmbeddingSettings).model_copy(update={"encoder": name})
-    spec, hardware = find_spec(name, settings.weights), Hardware.choose(settings)
+    weights = settings.weights.absolute() if settings.weights else None
+    embedding = settings.part(EmbeddingSettings).model_copy(update={"encoder": name, "weights": weights})
+    spec, hardware = find_spec(name, weights, settings.revision), Hardware.choose(settings)
     if hardware.device.type == "cpu" and spec.gflops > HEAVY_GFLOPS:
         minutes = spec.gflops * 1000 / (CPU_GFLOPS_PER_CORE * cores()) / 60
         say(f"With no GPU, {name} takes about {minutes:.0f} min per 1,000 images. Lighter: {LIGHTER_ENCODERS[kind]}.")
-    encoder = Encoder(name, spec, settings.weights, hardware, LIGHTER_ENCODERS[kind])
+    encoder = Encoder(name, spec, weights, hardware, LIGHTER_ENCODERS[kind])
     store = FeatureStore(out, encoder, kind, embedding, cores())
     if must_match and (conflicts := "; ".join(store.description.conflicts(must_match))):
         raise SlidemixError(f"This encoder is not the run's ({conflicts}). Give the run's own with --weights.")
@@ -102,14 +107,14 @@ def embed_all(
             hardware.device.type != "cpu" or 0 < spec.megabytes < LARGE_MEGABYTES
         )
         pool = Pool.choose(settings, len(waiting), worth_starting=many)
-        readers = max(1, cores() // pool.workers)
         in_worker = partial(
-            _store, out, kind, spec, embedding, settings.part(HardwareSettings), readers, encoder.weights_sha256
+            _store, out, kind, encoder.spec, embedding, settings.part(HardwareSettings), encoder.weights_sha256
         )
-        embed = partial(_embed_one, in_worker) if pool.workers > 1 or pool.ray else store.embed
+        embed = store.embed if pool.is_here else partial(_embed_one, in_worker)
         failures = []
         with progress("Embedding", len(waiting), "slides" if kind == "slides" else "folders") as advance:
-            for fate in pool.map([partial(embed, source, stated_mpp.get(source.id)) for source in waiting]):
+            work = [partial(embed, source, stated_mpp.get(source.id)) for source in waiting]
+            for fate in pool.map(work, 2 * spec.megabytes * 2**20):  # loading holds the weights twice
                 if fate.status == "failed":
                     say(f"Failed: {fate.file}: {fate.reason}.")
                     failures.append(fate)

@@ -7,11 +7,12 @@ from functools import cache
 from pathlib import Path
 
 import numpy as np
+import torch
 
 from slidemix.errors import InputError, SlidemixError
 from slidemix.evidence.explanation import INSTANCES, SUMMARY, Explanation, Summary, tabulate
 from slidemix.evidence.scores import Scores, score_instances
-from slidemix.features.bags import Bag, bag_name, load_bag
+from slidemix.features.bags import Bag, BagCache, bag_name
 from slidemix.features.inspection import inspect
 from slidemix.files import read_json, stamp, write_csv, write_json
 from slidemix.hardware import Hardware
@@ -21,6 +22,7 @@ from slidemix.runs.panel import decide
 from slidemix.runs.run import Run
 from slidemix.sources import Source, find_sources
 from slidemix.text import file_name
+from slidemix.training.inference import forward_all
 from slidemix.workflows._settings import Settings
 
 
@@ -51,9 +53,9 @@ def _voters(run: Run, row: int | None) -> dict[int, list[int]]:
 
 def explain_all(run: Run, subjects: Sequence[Subject], out: Path, settings: Settings) -> list[Subject]:
     """Returns the subjects that every model trained on, which cannot be explained honestly."""
-    device, folds = Hardware.choose(settings).device, run.record.folds
+    hardware, folds = Hardware.choose(settings), run.record.folds
     slides = {source.id: source.path for source in find_sources(settings.slides).sources} if settings.slides else {}
-    model = cache(lambda f, m: run.model(folds[f].members[m]).to(device).requires_grad_(False))
+    model = cache(lambda f, m: run.model(folds[f].members[m]).to(hardware.device).requires_grad_(False))
     targets = run.tasks.encode([case.cells for case in run.record.cases])
     trained_on = []
     for subject in counted(subjects, "Explaining", "cases"):
@@ -67,12 +69,17 @@ def explain_all(run: Run, subjects: Sequence[Subject], out: Path, settings: Sett
             continue
         if _is_current(folder, mark, subject, overwrite=settings.overwrite):
             continue
-        bag = _load_unchanged(subject.bag)
+        _check_unchanged(subject.bag)
+        held = BagCache([subject.bag])
+        bag = held[0]
         mean, answers = bag.mean(0, dtype=float)[None], []
         scores: list[Scores] = []
         for f, members in voters.items():
             own = [score_instances(model(f, m), bag, run.tasks) for m in members]
-            answers.append(run.answer(f, [score.logits for score in own], mean))
+            logits = [score.logits for score in own]
+            if hardware.dtype != torch.float32:  # scores need float32, but the prediction must be `predict`'s
+                logits = [forward_all(model(f, m), held, [0], hardware).logits for m in members]
+            answers.append(run.answer(f, logits, mean))
             scores += own
         decided = decide(run.tasks, answers, None if subject.row is None else targets[[subject.row]])
         prediction = decided.replace({np.nan: None}).to_dict("records")[0]
@@ -106,11 +113,10 @@ def _is_current(folder: Path, mark: str, subject: Subject, *, overwrite: bool) -
     return bool(earlier["stamp"] == mark)
 
 
-def _load_unchanged(bag: Bag) -> np.ndarray:
+def _check_unchanged(bag: Bag) -> None:
     for part in bag:
         try:
             if inspect(Source(part.id, part.path, (part.path,))).part.digest != part.digest:
                 raise InputError("it has changed since the run was trained")
         except InputError as error:
             raise SlidemixError(f"{part.path}: {error}. Give the case's files to `slidemix explain`.") from error
-    return load_bag(bag)

@@ -90,12 +90,14 @@ class Experiment:
 def fit(jobs: Sequence[Job], settings: Settings) -> None:
     instances = sum(bag_size(bag) for job in jobs for bag in job.bags)
     pool = Pool.choose(settings, len(jobs), worth_starting=instances > WORTH_PROCESSES)
+    needed_bytes = max(4 * job.blueprint.in_features * sum(map(bag_size, job.bags)) for job in jobs)
+    cache_bytes = min(needed_bytes, CACHE_BYTES // pool.workers)
     waiting = [job for job in jobs if not job.is_done]
     say(
         f"Training {len(waiting)} models"
         + (f"; {len(jobs) - len(waiting)} are done already." if len(waiting) < len(jobs) else ".")
     )
     with progress("Training", len(waiting), "models") as advance:
-        for _ in pool.map([partial(job, CACHE_BYTES // pool.workers) for job in waiting]):
+        for _ in pool.map([partial(job, cache_bytes) for job in waiting], cache_bytes):
             advance(1)
     last_cache.clear()

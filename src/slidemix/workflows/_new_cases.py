@@ -116,7 +116,8 @@ def _embed(
             f"If it is {trained.kind}, say so with --kind {trained.kind}."
         )
     weights = settings.weights or (Path(run.record.encoder_weights) if run.record.encoder_weights else None)
-    as_trained = trained.model_dump(include={"encoder", *Tiling.model_fields}, exclude_none=True) | {"weights": weights}
+    as_trained = trained.model_dump(include={"encoder", *Tiling.model_fields}, exclude_none=True)
+    as_trained |= {"weights": weights, "revision": run.record.encoder_revision}
     embedded = embed_all(
         found.sources,
         trained.kind,

@@ -51,7 +51,7 @@ def embedding_estimate(entries: Sequence[Entry], sizes: Mapping[str, Size], kind
         count = round(count * tiles / sum(sizes[entry.source.id].instances for entry in sample))
         said = f"About {count:,} tiles, judging by the tissue on {len(sample)} slides."
     name = settings.encoder or DEFAULT_ENCODERS[kind]
-    spec, hardware = find_spec(name, settings.weights), Hardware.choose(settings)
+    spec, hardware = find_spec(name, settings.weights, settings.revision), Hardware.choose(settings)
     if not spec.gflops:
         return said
     minutes = count * spec.gflops / _gflops_per_second(hardware) / 60

@@ -14,7 +14,7 @@ from slidemix.cohort.tables import Table, TableLike
 from slidemix.errors import InputError, SlidemixError
 from slidemix.fates import Fate, tally
 from slidemix.features.bags import Bag, Part, moments
-from slidemix.features.description import Description
+from slidemix.features.description import Description, Origin
 from slidemix.features.inspection import Inspected, common_description, find_repeats, inspect
 from slidemix.models.catalogue import ModelSettings, build
 from slidemix.progress import progress, say
@@ -53,7 +53,7 @@ class Study(Cohort):
     targets: np.ndarray
     folds: list[Fold]
     description: Description
-    encoder_weights: str | None
+    origin: Origin | None  # of one file: it says where the encoder's weights came from
     columns: dict[str, str | None]
 
     @cached_property
@@ -150,8 +150,8 @@ def load_study(plan: Plan, features: Mapping[str, Source], settings: Settings) -
     say(f"{len({case.patient for case in cohort.cases})} patients; {description}. Inputs: {tally(fates)}.")
     if not description.encoder:
         say("The files record no encoder, so they are matched by their width alone.")
-    weights = next(iter(files.values())).weights_path
-    return Study(cohort.cases, cohort.parts, fates, plan.tasks, targets, folds, description, weights, plan.columns)
+    origin = next(iter(files.values())).origin
+    return Study(cohort.cases, cohort.parts, fates, plan.tasks, targets, folds, description, origin, plan.columns)
 
 
 def study_of_features(features: str | Path, table: TableLike, settings: Settings, out: Path) -> Study:

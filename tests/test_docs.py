@@ -1,0 +1,104 @@
+"""The manual's examples, run on generated data with a tiny encoder and a quick recipe."""
+
+import re
+import shlex
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import timm
+from safetensors.torch import save_file
+
+from slidemix.encoders.catalogue import DEFAULT_ENCODERS, ENCODERS
+from slidemix.encoders.hub import find_spec
+from slidemix.execution import pool
+from slidemix.models.catalogue import AGGREGATORS
+from slidemix.reporting.viewer import Viewer
+from slidemix.training.recipe import RECIPES
+from slidemix.workflows.train import train
+
+from generated import QUICK, cell_cohort, feature_cohort, tissue, write_bag, write_pyramid
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+QUICKEST = QUICK | {"epochs": 1, "folds": 2}
+
+
+def examples(page):
+    """Each Python block whole, and each `slidemix` command as its arguments."""
+    for language, code in re.findall(r"```(sh|python)\n(.*?)```", page.read_text(), re.S):
+        lines = [shlex.split(line, comments=True) for line in code.replace("\\\n", " ").splitlines()]
+        yield from [code] if language == "python" else (line[1:] for line in lines if line[:1] == ["slidemix"])
+
+
+@pytest.fixture(scope="module")
+def inputs(tmp_path_factory):
+    """Every file that an example names."""
+    folder = tmp_path_factory.mktemp("manual")
+    for i in range(8):
+        write_pyramid(folder / "slides" / f"S{i}.tiff", tissue(256, 512, seed=i), 0.5)
+    write_pyramid(folder / "new-slide.svs", tissue(256, 512, seed=8), 0.5)
+    slides = pd.DataFrame({"slide": [f"S{i}" for i in range(8)], "diagnosis": ["normal", "tumour"] * 4})
+    slides.assign(patient=range(8), hospital=np.repeat(["North", "South"], 4)).to_excel(
+        folder / "diagnoses.xlsx", index=False
+    )
+
+    patients = cell_cohort(folder / "smears", 9)[:8].assign(split=["train"] * 6 + ["test"] * 2)
+    patients.to_csv(folder / "patients.csv", index=False)
+    (folder / "smears" / "Patient 8").rename(folder / "new-patient")
+
+    table = feature_cohort(folder / "features", 12, classes=("Negative", "Positive")).rename(
+        columns={"diagnosis": "subtype"}
+    )
+    sides = np.repeat(["train", "val", "test"], 4)
+    external = feature_cohort(folder / "external", 4, classes=("Negative", "Positive"), seed=1, prefix="E")
+    for name, content in {
+        "labels.csv": table,
+        "dataset.csv": table,
+        "external.csv": external.rename(columns={"diagnosis": "subtype"}),
+        "splits_0.csv": pd.DataFrame({side: table["slide"][sides == side].to_numpy() for side in sides}),
+        "TCGA-BRCA-DX_SLIDE.csv": pd.DataFrame({"PATIENT": table["patient"], "FILENAME": table["slide"] + ".h5"}),
+    }.items():
+        content.to_csv(folder / name, index=False)
+    task = {"case_id": table["patient"], "slide_id": table["slide"], "BAP1_mutation": table.index % 2, "fold_0": sides}
+    pd.DataFrame(task).to_csv(folder / "k=all.tsv", sep="\t", index=False)
+    pd.DataFrame({"PATIENT": table["patient"], "ERStatus": table["subtype"]}).to_excel(
+        folder / "TCGA-BRCA-DX_CLINI.xlsx", index=False
+    )
+    shutil.copytree(folder / "features", folder / "h5_files")
+    write_bag(folder / "job/20x_256px_0px_overlap/features_resnet18/S0.h5", np.eye(2, 8), [[0, 0], [256, 0]])
+    save_file(timm.create_model("vit_tiny_patch16_224").state_dict(), folder / "our-vit.safetensors")
+    train(folder / "features", folder / "labels.csv", label="subtype", out=folder / "run", **QUICKEST)
+    return folder
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if any(examples(page))], ids=lambda page: page.name)
+def test_examples_run(page, inputs, tiny, tmp_path, monkeypatch, cli):
+    monkeypatch.chdir(shutil.copytree(inputs, tmp_path / "here"))
+    monkeypatch.setitem(RECIPES, "default", RECIPES["default"] | QUICKEST)
+    for name in (*DEFAULT_ENCODERS.values(), "kaiko-vits16", "resnet18"):
+        monkeypatch.setitem(ENCODERS, name, find_spec(tiny["encoder"], tiny["weights"]))
+    monkeypatch.setitem(ENCODERS, "our-vit", ENCODERS["resnet18"])  # so that what a page adds is taken away again
+    monkeypatch.setitem(AGGREGATORS, "norm", AGGREGATORS["mean"])
+    monkeypatch.setattr("huggingface_hub.try_to_load_from_cache", lambda _, file, **__: str(tiny["weights"] / file))
+    monkeypatch.setattr(Viewer, "wait", lambda _: None)
+    monkeypatch.setattr(pool, "_on_ray", lambda work, *_: (piece() for piece in work))  # test_execution has a real one
+    names = {}
+    for example in examples(page):
+        if isinstance(example, str):
+            exec(example, names)
+        else:
+            status, said = cli(*example)
+            assert status == 0, (example, said)
+
+
+@pytest.mark.parametrize("page", [*PAGES, ROOT / "CONTRIBUTING.md"], ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for file, heading in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+        target = page.parent / file if file else page
+        assert target.exists(), file
+        if heading:
+            titles = re.findall(r"^#+ (.*)", target.read_text(), re.M)
+            assert heading in [re.sub(r"[^\w -]", "", title).lower().replace(" ", "-") for title in titles]
