@@ -1,5 +1,6 @@
 """The papers' claims, put to real cohorts. Prints the tables of docs/results.md."""
 
+from functools import partial
 from itertools import combinations
 from typing import Any
 
@@ -18,8 +19,10 @@ from cohorts import Bench, main, show
 COHORTS = ["lung", "breast", "kidney", "colon-resnet18", "apl"]
 
 
-def _difference(row: Any) -> str:
-    return with_interval({"value": row.difference, "low": row.low, "high": row.high}, signed=True)
+def _cells(row: Any) -> list[str]:
+    difference = with_interval({"value": row.difference, "low": row.low, "high": row.high}, signed=True)
+    spread, parameters = ("", "") if np.isnan(row.sd) else (f" ± {row.sd:.3f}", f"{row.parameters:,.0f}")
+    return [row.task, row.model, f"{row.mean:.3f}{spread}", "" if row.verdict == "baseline" else difference, parameters]
 
 
 def _compare(bench: Bench, out: str, cohorts: list[str], models: list[str], **options: Any) -> None:
@@ -30,7 +33,7 @@ def _compare(bench: Bench, out: str, cohorts: list[str], models: list[str], **op
     rows = result[result["headline"]].itertuples()
     show(
         ["Cohort", "Model", "AUROC", "Difference", "Trained parameters"],
-        ([r.task, r.model, f"{r.mean:.3f} ± {r.sd:.3f}", _difference(r), f"{r.parameters:,.0f}"] for r in rows),
+        map(_cells, rows),
     )
 
 
@@ -45,11 +48,12 @@ def mixture_on_the_papers_recipe(bench: Bench) -> None:
 
 def aggregators(bench: Bench) -> None:
     others = ["linear-probe", "mean", "max", "clam-sb", "dsmil", "attnmisl", "ilra", "transformer", "transmil"]
-    _compare(bench, "aggregators", ["colon-resnet18"], ["abmil", *others])
+    on_colon = partial(_compare, bench, "aggregators", ["colon-resnet18"], epochs=24)
+    on_colon(["abmil", *others])
     for name in ("transformer", "transmil"):
-        _compare(bench, "aggregators", ["colon-resnet18"], [name, f"moa-{name}"])
-    for name in ("abmil", "clam-sb", "dsmil", "attnmisl", "ilra", "transformer", "transmil", "moa-abmil"):
-        _compare(bench, "aggregators", ["colon-resnet18"], [f"head-only-{name}", f"tuned-{name}"])
+        on_colon([name, f"moa-{name}"])
+    for name in ("abmil", "dsmil", "attnmisl", "ilra", "transformer", "transmil"):
+        on_colon([f"head-only-{name}", f"tuned-{name}"])
 
 
 def frozen_experts(bench: Bench) -> None:
@@ -123,7 +127,7 @@ def tuning(bench: Bench) -> None:
         ],
         rows,
     )
-    _compare(bench, "tuning", ["lung", "breast", "kidney"], ["head-only-abmil", "tuned-abmil"], base=base.path)
+    _compare(bench, "tuning", ["lung", "breast"], ["head-only-abmil", "tuned-abmil"], base=base.path)
 
 
 if __name__ == "__main__":

@@ -24,7 +24,7 @@ class Bags:
     def pack(cls, bags: Sequence[Tensor], names: tuple[str, ...] | None = None) -> "Bags":
         if not bags or any(bag.ndim != 2 or not len(bag) for bag in bags):
             raise ValueError("Expected a list of N × D tensors, each with at least one row.")
-        return cls(lambda: _joined(bags), tuple(len(bag) for bag in bags), names)
+        return cls(lambda: joined(bags), tuple(len(bag) for bag in bags), names)
 
     def __len__(self) -> int:
         return len(self.lengths)
@@ -46,7 +46,7 @@ class Bags:
 
         def build() -> Tensor:
             parts = self.split()
-            return _joined([parts[i] for i in chosen])
+            return joined([parts[i] for i in chosen])
 
         names = self.names and tuple(self.names[i] for i in chosen)
         return Bags(build, tuple(self.lengths[i] for i in chosen), names)
@@ -82,5 +82,5 @@ def sent_to(device: torch.device, x: Tensor) -> Tensor:
     return x.to(device, non_blocking=device.type == "cuda")
 
 
-def _joined(parts: Sequence[Tensor]) -> Tensor:
+def joined(parts: Sequence[Tensor]) -> Tensor:
     return parts[0] if len(parts) == 1 else torch.cat(list(parts))

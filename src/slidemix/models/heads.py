@@ -22,4 +22,4 @@ def attend(q: Tensor, k: Tensor, v: Tensor, key_bias: Tensor | None = None) -> T
 
 
 def similarity(q: Tensor, k: Tensor) -> Tensor:
-    return precise(q @ k.mT) / q.shape[-1] ** 0.5
+    return precise(q / q.shape[-1] ** 0.5 @ k.mT)

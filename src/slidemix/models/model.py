@@ -43,9 +43,14 @@ class BagModel(nn.Module):
 
     def _scaled(self, bags: Bags) -> Bags:
         def scaled(x: Tensor) -> Tensor:
+            device = x.device.type
+            # Cast here once, and not again in every expert.
+            dtype = torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else self.scale.dtype
+            if bags.gains is None and x.is_cpu and not (self.centre.any() or (self.scale != 1).any()):
+                return x.to(dtype)  # spares a copy of the bag
             scale = self.scale if bags.gains is None else self.scale * sent_to(x.device, bags.gains)
             is_per_bag = scale.ndim > 1 and len(bags) > 1
-            return (x - self.centre).mul_(scale[bags.owners(x.device)] if is_per_bag else scale)
+            return (x - self.centre).mul_(scale[bags.owners(x.device)] if is_per_bag else scale).to(dtype)
 
         return bags.map(scaled)
 

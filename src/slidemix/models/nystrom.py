@@ -19,6 +19,7 @@ from slidemix.models.heads import attend, merge_heads, similarity, split_heads
 
 HEADS, LANDMARKS, ITERATIONS, KERNEL = 4, 256, 6, 33
 DROPOUT = 0.1
+CHUNK_VALUES = 2**24
 
 
 @dataclass(frozen=True)
@@ -35,13 +36,17 @@ class Factors:
 
     def to_landmarks(self, queries: Tensor) -> Tensor:
         """F: H × rows × m."""
-        return (similarity(queries, self.landmark_keys) + self.landmark_bias).softmax(-1)
+        return similarity(queries, self.landmark_keys).add_(self.landmark_bias).softmax(-1)
 
     def to_tokens(self, shares: Tensor) -> Tensor:
         """H × m shares of the landmarks times pinv(M) · G: H × (1 + n)."""
         through = shares[:, None] @ self.inverse
-        weights = (similarity(self.landmark_queries, self.keys) + self.token_bias).softmax(-1)
-        return precise(through @ weights)[:, 0]
+        rows = max(1, CHUNK_VALUES // (HEADS * len(self.normed)))
+        parts = [
+            precise(own @ similarity(queries, self.keys).add_(self.token_bias).softmax(-1))
+            for own, queries in zip(through.split(rows, dim=2), self.landmark_queries.split(rows, dim=1), strict=True)
+        ]
+        return torch.cat(parts, dim=1).sum(1)
 
 
 class NystromLayer(nn.Module):
@@ -75,13 +80,18 @@ class NystromLayer(nn.Module):
         return (logits + factors.landmark_bias).softmax(-1)
 
     def forward(self, x: Tensor, factors: Factors, query: Query) -> Tensor:
+        return x + self.out(self._attended(factors, query))
+
+    def _attended(self, factors: Factors, query: Query) -> Tensor:
         values = self.value(factors.normed)
         v = split_heads(values, HEADS)
         summary = factors.inverse @ attend(factors.landmark_queries, factors.keys, v, factors.token_bias)
+        cls = merge_heads(self.cls_to_landmarks(factors, query)[:, None] @ summary)
         q = split_heads(self.query(factors.normed[2:]), HEADS)
-        instances = attend(q, factors.landmark_keys, summary.to(q.dtype), factors.landmark_bias)
-        cls = self.cls_to_landmarks(factors, query)[:, None] @ summary
-        return x + self.out(merge_heads(torch.cat([cls, instances], dim=1)) + self._convolved(values[1:]))
+        attended = merge_heads(attend(q, factors.landmark_keys, summary.to(q.dtype), factors.landmark_bias))
+        del q
+        attended = torch.cat([cls, attended])
+        return attended.add_(self._convolved(values[1:]))
 
     def at_cls(self, x: Tensor, factors: Factors, query: Query) -> tuple[Tensor, Tensor]:
         """Row 0 of `forward` alone, and its head-mean attention over the n tokens."""

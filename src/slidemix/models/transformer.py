@@ -4,13 +4,13 @@ import torch
 from torch import Tensor, nn
 
 from slidemix.models.aggregator import Pooled, Query, QueryAggregator, Shape, dense
-from slidemix.models.bags import Bags, precise
+from slidemix.models.bags import Bags, joined, precise
 from slidemix.models.dropout import Dropout
 from slidemix.models.heads import attend, merge_heads, similarity, split_heads
 
 HEADS = 8
 DROPOUT = 0.1
-CHUNK_ROWS = 4096
+CHUNK_ROWS = 20_000
 ROLLOUT_VALUES = 2**22
 
 
@@ -56,14 +56,14 @@ class Layer(nn.Module):
     def at_instances(self, cls: Tensor, bags: Bags, normed: Tensor) -> Tensor:
         """The layer's ΣN output rows at the instances."""
         own = self.norm(cls)
-        queries, keys, values = (bags.split(part(normed)) for part in (self.query, self.key, self.value))
+        keys, values = (list(map(_with_cls, part(own), bags.split(part(normed)))) for part in (self.key, self.value))
         attended = [
-            merge_heads(attend(split_heads(q, HEADS), _with_cls(cls_k, k), _with_cls(cls_v, v)))
-            for q, k, v, cls_k, cls_v in zip(queries, keys, values, self.key(own), self.value(own), strict=True)
+            merge_heads(attend(split_heads(q, HEADS), k, v))
+            for q, k, v in zip(bags.split(self.query(normed)), keys, values, strict=True)
         ]
-        del queries, keys, values
-        chunks = zip(bags.x.split(CHUNK_ROWS), torch.cat(attended).split(CHUNK_ROWS), strict=True)
-        return torch.cat([self.finish(*chunk) for chunk in chunks])
+        del keys, values
+        chunks = zip(bags.x.split(CHUNK_ROWS), joined(attended).split(CHUNK_ROWS), strict=True)
+        return joined([self.finish(*chunk) for chunk in chunks])
 
     def carry_back(self, share: Tensor, cls: Tensor, normed: Tensor) -> Tensor:
         """`share` (N) times the instances' rows of the head-mean attention, a few rows at a time."""

@@ -51,15 +51,17 @@ class TransMil(QueryAggregator):
         x = torch.cat([query.vector[None], h, h[:repeated]])
         first = self.first.factors(x)
         x = self.first(x, first, query)
+        rolled_out = first if scores and not query.tuned else None
+        del first
         x = torch.cat([x[:1], self.ppeg(x[1:])])
         cls, row = self.last.at_cls(x, self.last.factors(x), query)
         if not scores:
             return cls, row
         with torch.no_grad():
-            if not query.tuned:  # rollout: the CLS row of (½A₂ + ½I)(½A₁ + ½I)
+            if rolled_out:  # rollout: the CLS row of (½A₂ + ½I)(½A₁ + ½I)
                 row = row / 2
                 row[0] += 0.5
-                row = (row + self.first.carry_back(row, first)) / 2
+                row = (row + self.first.carry_back(row, rolled_out)) / 2
             tiles = row[1 : 1 + len(h)] + pad(row[1 + len(h) :], (0, len(h) - repeated))
             tiles = tiles.clamp(min=torch.finfo(tiles.dtype).tiny)  # Nyström weights can be negative
             return cls, tiles / tiles.sum()

@@ -117,7 +117,8 @@ class Trainer:
         scaler = torch.amp.GradScaler(self.hardware.device.type, enabled=self.hardware.dtype == torch.float16)
         steps = min(len(train), max(settings.least_steps, ceil(len(train) / settings.step_bags)))
         average = WeightAverage(trained, settings.average_epochs * steps)
-        first_counted = min(model.aggregator.warmup_epochs, settings.epochs - 1)
+        settled = min(settings.least_bags // len(train), settings.epochs // 4)
+        first_counted = min(max(model.aggregator.warmup_epochs, settled), settings.epochs - 1)
         history, gained = History([], [], [], 0), 0
 
         for epoch in counted(range(settings.epochs), "One model", "epochs at most"):

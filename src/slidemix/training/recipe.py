@@ -2,7 +2,7 @@
 
 from typing import Any, Literal
 
-from pydantic import BaseModel, Field, NonNegativeFloat, PositiveFloat, PositiveInt
+from pydantic import BaseModel, Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
 
 class TrainingSettings(BaseModel):
@@ -16,6 +16,8 @@ class TrainingSettings(BaseModel):
     least_steps: PositiveInt = 1  # in an epoch: a small cohort takes smaller steps
     epochs: PositiveInt = 150
     patience: PositiveInt | None = 15
+    # Few validation patients choose an epoch badly, so none is kept before this many bags, or a quarter of `epochs`.
+    least_bags: NonNegativeInt = 0
     least_gain: NonNegativeFloat = 0.0  # a smaller fall in the validation loss does not renew the patience
     standardise: bool = False
     class_weights: bool = False
@@ -37,6 +39,7 @@ RECIPES: dict[str, dict[str, Any]] = {
         "least_steps": 8,
         "epochs": 100,
         "patience": 6,
+        "least_bags": 1600,
         "least_gain": 0.005,
         "standardise": True,
         "class_weights": True,
