@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import tifffile
+from openslide import OpenSlide
 from PIL import Image, ImageDraw
 
 from slidemix.errors import InputError
@@ -58,6 +59,18 @@ def test_every_format_gives_the_same_pixels_and_scale(tmp_path, name):
         assert np.array_equal(slide.read(Region(100, 50, 200, 240), (200, 240)), pixels[50:290, 100:300])
         beyond = np.asarray(slide.read(Region(400, 290, 40, 40), (40, 40)))
         assert np.array_equal(beyond[:11, :17], pixels[290:, 400:]) and (beyond[11:] == 255).all()
+
+
+@pytest.mark.parametrize(("space", "subsampling"), [("rgb", (1, 1)), ("ycbcr", (2, 2))])
+def test_jpeg_tiles_decoded_directly_equal_openslides(tmp_path, monkeypatch, space, subsampling):
+    pixels = np.dstack([tissue(700, 900, seed=seed, grain=40)[..., seed] for seed in range(3)])
+    coding = {"compression": "jpeg", "compressionargs": {"outcolorspace": space}, "subsampling": subsampling}
+    tifffile.imwrite(tmp_path / "s.tiff", pixels, tile=(240, 240), **coding, **RGB)
+    with open_slide(tmp_path / "s.tiff") as slide, OpenSlide(tmp_path / "s.tiff") as theirs:
+        assert (np.asarray(slide.read(Region(800, 600, 200, 200), (200, 200)))[100:] == 255).all()
+        monkeypatch.setattr(slide._slide, "read_region", None)
+        expected = theirs.read_region((201, 97), 0, (699, 400)).convert("RGB")
+        assert np.array_equal(slide.read(Region(201, 97, 699, 400), (699, 400)), expected)
 
 
 def test_an_ome_tiff_of_several_scenes_is_refused(tmp_path):

@@ -56,7 +56,7 @@ class Ensemble(Aggregator):
                 pooled = _ask(self.experts[index], bags.select(chosen), scores)
                 embeddings[rows, index] = self.to_width[index](pooled.embedding).to(embeddings.dtype)
                 consulted.append(Consulted(index, rows, pooled))
-                if maps is not None:
+                if maps is not None and pooled.attention is not None:
                     maps[index, torch.isin(bags.owners(rows.device), rows)] = pooled.attention.detach()
         attention = None if maps is None else (maps.T * weights.detach()[bags.owners(maps.device)]).nansum(1)
         return Pooled(self.join(embeddings, weights), attention, weights, maps, {"consulted": consulted})

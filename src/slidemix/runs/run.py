@@ -79,7 +79,7 @@ class Run(Predictions):
         cachefuls = np.cumsum([4 * self.record.features.width * bag_size(bag) for bag in bags]) // (CACHE_BYTES // 2)
         with progress("Predicting", len(members) * len(bags), "passes") as advance:
             for cacheful in np.unique(cachefuls):
-                cache = BagCache([bags[row] for row in np.flatnonzero(cachefuls == cacheful)])
+                cache = BagCache([bags[row] for row in np.flatnonzero(cachefuls == cacheful).tolist()])
                 for member in members:
                     model = self.model(member).to(hardware.device)
                     logits[member.name].append(forward_all(model, cache, range(len(cache.bags)), hardware).logits)

@@ -6,7 +6,7 @@ import tifffile
 from openslide import OpenSlide, OpenSlideError
 
 from slidemix.errors import InputError
-from slidemix.slides import picture_reader
+from slidemix.slides import jpeg_reader, picture_reader
 from slidemix.slides.openslide_reader import OpenSlideReader
 from slidemix.slides.reader import Slide
 from slidemix.slides.tiff_reader import TiffReader
@@ -34,7 +34,7 @@ def _reader(path: Path) -> Slide:
     vendor = OpenSlide.detect_format(path)
     # OpenSlide sees only the first page of an OME-TIFF: no pyramid, and no pixel size.
     if vendor and not (vendor == "generic-tiff" and _is_ome(path)):
-        return OpenSlideReader(path)
+        return jpeg_reader.JpegTiffReader(path) if vendor in jpeg_reader.VENDORS else OpenSlideReader(path)
     if suffix in (".tif", ".tiff", ".btf", ".qptiff"):
         return TiffReader(path)
     if suffix in (".vsi", ".isyntax", ".i2syntax"):

@@ -1,0 +1,52 @@
+"""What each release wrote, from generated slides and cells with a random encoder, still opens and predicts the same."""
+
+import shutil
+from pathlib import Path
+
+import h5py
+import pandas as pd
+import pytest
+
+import slidemix
+from slidemix.features.reading import read_features, read_header, read_picture
+
+
+@pytest.fixture(params=sorted(path.name for path in (Path(__file__).parent / "formats").iterdir()))
+def written(request, tmp_path):
+    return shutil.copytree(Path(__file__).parent / "formats" / request.param, tmp_path / "written")
+
+
+@pytest.mark.parametrize("name", ["run", "tuned"])
+def test_a_run_predicts_the_same_and_writes_its_report(written, name):
+    run = slidemix.load(written / name)
+    new = slidemix.predict(run, written / "run" / "features", out=written / "new")
+    now, then = pd.read_csv(new.path / "predictions.csv"), pd.read_csv(written / f"{name}-predicts.csv")
+    pd.testing.assert_frame_equal(now[then.columns], then, atol=1e-4)
+    assert len(run.predictions) == run.metrics["targets"]["diagnosis"]["cases"] == 8
+    assert "Every figure comes from models that never saw" in slidemix.report(run).read_text()
+
+
+def test_a_slide_is_embedded_as_it_was_and_explained_again(written):
+    run, stored = written / "run", written / "run" / "features" / "s0-1.h5"
+    before = pd.read_csv(run / "explanations" / "s0-1" / "instances.csv")
+    slidemix.explain(run, stored, out=written / "explained")
+    after = pd.read_csv(written / "explained" / "explanations" / "s0-1" / "instances.csv")
+    pd.testing.assert_frame_equal(after[before.columns], before, atol=1e-4)
+    stored.rename(written / "stored.h5")
+    slidemix.predict(run, written / "s0-1.tiff", out=written / "new", weights=written / "encoder", precision="float32")
+    again = read_features(written / "new" / "features" / "s0-1.h5")
+    assert again == pytest.approx(read_features(written / "stored.h5"), abs=1e-4)
+
+
+def test_feature_files_open_whole(written):
+    slide, cells = read_header(written / "run" / "features" / "s0-1.h5"), read_header(written / "cells.h5")
+    assert (slide.description.encoder, slide.description.mpp, slide.geometry.tile) == ("generated/tiny", 0.5, (64, 64))
+    assert slide.coords[-1].tolist() == [192, 128]
+    assert read_picture(written / "run" / "features" / "s0-1.h5", "thumbnail").size == (256, 192)
+    assert cells.names == [f"{i}.png" for i in range(8)] and read_features(written / "cells.h5").shape == (8, 16)
+
+
+def test_a_newer_feature_file_is_refused_with_advice(written):
+    with h5py.File(written / "cells.h5", "a") as file:
+        file.attrs["slidemix_format"] = 99
+    assert "Upgrade slidemix" in str(slidemix.check(written / "cells.h5"))
