@@ -2,6 +2,7 @@
 
 import shutil
 from collections.abc import Callable
+from copy import deepcopy
 from functools import partial
 
 import loky
@@ -82,10 +83,10 @@ def _textbook(model: BagModel, cache: BagCache, work: str) -> None:
             textbook.mixture_step(model, [_bag(cache, row)], LABELS[[row]], 6, torch.zeros(1, 4))[1].backward()
 
 
-def _gflop(work: Callable[[], object]) -> float:
+def _gflop(model: BagModel, cache: BagCache) -> float:
     """Of matrix products. The counter does not know the CPU's fused attention, so that is done plainly."""
     with FlopCounterMode(display=False) as counter, nn.attention.sdpa_kernel(nn.attention.SDPBackend.MATH):
-        work()
+        deepcopy(model).eval().requires_grad_(False)([_bag(cache, 0)])
     return counter.get_total_flops() / 1e9
 
 
@@ -101,7 +102,7 @@ def mixtures(bench: Bench) -> None:
             ours = _ours(model, cache, work)
             rounds = 7 if name == "moa-abmil" else 3
             timed = race({"textbook": partial(_textbook, model, cache, work)} | ours, rounds, warm_up=work == "predict")
-            gflop = _gflop(ours["float32"]) if work == "predict" else None
+            gflop = _gflop(model, cache) if work == "predict" else None
             for precision in ours:
                 own = timed[precision]
                 share = f"{gflop / np.median(own.seconds) / rates[precision]:.0%}" if gflop else ""
@@ -137,9 +138,7 @@ def peers(bench: Bench) -> None:
 
     theirs = {
         "abmil": models.ABMIL((WIDTH,), 256, gated=True, feat_ext=project(0)),
-        "clam-sb": models.CLAM_SB(
-            (WIDTH,), 384, k_sample=8, gated=True, inst_loss_name="BCEWithLogitsLoss", feat_ext=project(0.25)
-        ),
+        "clam-sb": models.CLAM_SB((WIDTH,), 384, k_sample=8, gated=True, feat_ext=project(0.25)),
         "dsmil": models.DSMIL((WIDTH,), 128, nonlinear_q=True, nonlinear_v=True),
         "transmil": models.TransMIL((WIDTH,), dropout=0.1, feat_ext=project(0)),
     }

@@ -1,5 +1,6 @@
 """Timing several ways to do one job, in turns, so that a busy machine slows them alike."""
 
+import ctypes
 import platform
 import re
 import time
@@ -35,6 +36,7 @@ def memory_megabytes(field: str) -> float:
 
 
 def once(work: Callable[[], object]) -> tuple[float, float]:
+    ctypes.CDLL(None).malloc_trim(0)  # or memory that an earlier side freed would hide this one's
     on_gpu = DEFAULT.device.type == "cuda"
     torch.cuda.reset_peak_memory_stats() if on_gpu else Path("/proc/self/clear_refs").write_text("5")
     held, start = torch.cuda.memory_allocated() / 2**20 if on_gpu else memory_megabytes("VmRSS"), time.perf_counter()

@@ -35,7 +35,8 @@ class Bags:
 
     def split(self, rows: Tensor | None = None) -> tuple[Tensor, ...]:
         """Each bag's part of `rows`, by default of `x`."""
-        return (self.x if rows is None else rows).split(self.lengths)
+        rows = self.x if rows is None else rows
+        return (rows,) if len(self) == 1 else rows.split(self.lengths)  # the gradient of a split is a copy
 
     def map(self, per_instance: Callable[[Tensor], Tensor]) -> "Bags":
         return replace(self, build=lambda: per_instance(self.x))

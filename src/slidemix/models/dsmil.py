@@ -1,5 +1,7 @@
 """DSMIL (Li et al. 2021): each class attends to the instances that resemble its critical instance."""
 
+from collections.abc import Sequence
+
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
@@ -22,13 +24,21 @@ class Dsmil(QueryAggregator):
         self.value = dense(in_features, shape.width)
         self.register_buffer("cls", torch.zeros(QUERY_WIDTH))  # an offset on the critical query
 
+    def _streams(self, x: Tensor) -> list[Tensor]:
+        return [self.instance_head(x), self.query(x), self.value(x)]
+
     def encode(self, bags: Bags) -> Bags:
-        return bags.map(lambda x: torch.cat([self.instance_head(x), self.query(x), self.value(x)], dim=1))
+        return bags.map(lambda x: torch.cat(self._streams(x), dim=1))
 
     def pool(self, encoded: Bags, query: Query, scores: bool) -> Pooled:
+        return self._attend(encoded, encoded.x.split(self.parts, dim=1), query, scores)
+
+    def forward(self, bags: Bags, scores: bool = False) -> Pooled:
+        return self._attend(bags, self._streams(bags.x), Query(self.cls), scores)
+
+    def _attend(self, bags: Bags, streams: Sequence[Tensor], query: Query, scores: bool) -> Pooled:
         embeddings, attention, critical_logits = [], [], []
-        for bag in encoded.split():
-            logits, q, v = bag.split(self.parts, dim=1)
+        for logits, q, v in zip(*map(bags.split, streams), strict=True):
             highest, critical = logits.max(dim=0)  # C
             similarity = (q[critical] + query.vector) @ q.T / QUERY_WIDTH**0.5  # C × N
             weights = precise(query.gate(similarity)).softmax(dim=1)
