@@ -10,6 +10,7 @@ from torch.testing import assert_close
 
 from slidemix import SlidemixError, build_model
 from slidemix.models.catalogue import AGGREGATORS
+from slidemix.models.cls_tuning import TuningSettings, cls_tuned
 
 import textbook
 
@@ -136,3 +137,23 @@ def test_mistyped_names_get_the_nearest():
         build_model("abmil", 6, 2, widht=32)
     with pytest.raises(SlidemixError, match="only 2 experts"):
         build_model("moa-abmil+max", 6, 2, top_k=3)
+
+
+@pytest.mark.parametrize("stored", [torch.float16, torch.float32])
+@pytest.mark.parametrize(
+    "name", [*AGGREGATORS, MIXED, "moa-clam-sb", "moa-dsmil", "tuned-moa-abmil+transformer+transmil+ilra"]
+)
+def test_trains_and_predicts_in_bfloat16(name, stored):
+    model, labels = small(name.removeprefix("tuned-"), peaks=True), torch.tensor([0, 1, 2])
+    if name.startswith("tuned-"):
+        model = cls_tuned(model, 3, TuningSettings())
+    each = [bag.to(stored) for bag in bags(1, 7, 30, 2100)]
+    with torch.autocast("cpu", torch.bfloat16):
+        output = model(each[:3])
+        loss = model.loss(output, cross_entropy(output.logits, labels, reduction="none"), labels).mean()
+    loss.backward()
+    assert all(p.grad.isfinite().all() for p in model.parameters() if p.grad is not None)
+    with torch.no_grad():
+        exact = model.eval()(each[3:]).logits
+        with torch.autocast("cpu", torch.bfloat16):
+            assert_close(model(each[3:]).logits, exact, atol=0.05, rtol=0)

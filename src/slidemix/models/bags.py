@@ -84,4 +84,7 @@ def sent_to(device: torch.device, x: Tensor) -> Tensor:
 
 
 def joined(parts: Sequence[Tensor]) -> Tensor:
-    return parts[0] if len(parts) == 1 else torch.cat(list(parts))
+    if len(parts) == 1:
+        return parts[0]
+    with torch.autocast(parts[0].device.type, enabled=False):  # under bfloat16 it refuses stored float16
+        return torch.cat(list(parts))

@@ -4,6 +4,7 @@ from typing import Any
 from slidemix.runs.folder import claim
 from slidemix.runs.run import Run
 from slidemix.workflows._generated import write_cohort
+from slidemix.workflows._settings import given
 from slidemix.workflows.run import run
 
 
@@ -13,5 +14,9 @@ def demo(out: str | Path = "demo", *, patients: int = 30, **options: Any) -> Run
         cohort = folder.path / "cohort"
         write_cohort(cohort, patients)
         return run(
-            cohort / "slides", cohort / "labels.csv", label="diagnosis", out=out, **({"encoder": "resnet18"} | options)
+            cohort / "slides",
+            cohort / "labels.csv",
+            label="diagnosis",
+            out=out,
+            **({"encoder": "resnet18", "epochs": 40} | given(options)),
         )
