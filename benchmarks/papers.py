@@ -42,10 +42,6 @@ def mixture(bench: Bench) -> None:
     _compare(bench, "mixture", COHORTS, ["ensemble-abmil", "moa-abmil"])
 
 
-def mixture_on_the_papers_recipe(bench: Bench) -> None:
-    _compare(bench, "mixture-paper", ["lung"], ["abmil", "moa-abmil"], recipe="moa-paper")
-
-
 def aggregators(bench: Bench) -> None:
     others = ["linear-probe", "mean", "max", "clam-sb", "dsmil", "attnmisl", "ilra", "transformer", "transmil"]
     on_colon = partial(_compare, bench, "aggregators", ["colon-resnet18"], epochs=24)
@@ -131,4 +127,4 @@ def tuning(bench: Bench) -> None:
 
 
 if __name__ == "__main__":
-    main(__doc__, mixture, mixture_on_the_papers_recipe, aggregators, frozen_experts, tuning)
+    main(__doc__, mixture, aggregators, frozen_experts, tuning)
