@@ -49,12 +49,10 @@ def generated_bags(bench: Bench, instances: int, count: int) -> BagCache:
     return BagCache(parts)
 
 
-def _trainer(model: BagModel, cache: BagCache, hardware: Hardware, **settings: int) -> Trainer:
+def _trainer(model: BagModel, cache: BagCache, hardware: Hardware) -> Trainer:
     task = Classification(label="y", classes=["0", "1"]) if model.head.out_features == 2 else Regression(label="y")
     targets, rng = LABELS.float()[:, None, None].repeat(1, 1, 2), np.random.default_rng(0)
-    return Trainer(
-        model, cache, Tasks([task]), [Fitted(prior=[0.5, 0.5])], targets, TrainingSettings(**settings), hardware, rng
-    )
+    return Trainer(model, cache, Tasks([task]), [Fitted(prior=[0.5, 0.5])], targets, TrainingSettings(), hardware, rng)
 
 
 def _bag(cache: BagCache, row: int) -> Tensor:

@@ -76,6 +76,10 @@ def test_workbooks_with_a_title_notes_and_numbers(tmp_path, suffix):
     [
         ("腺癌或鳞状细胞癌不是正常的", "gbk"),
         ("扁平上皮がん", "shift_jis"),
+        *(
+            pytest.param(*case, marks=pytest.mark.xfail(reason="two characters are too few to tell the encoding"))
+            for case in (("恶性", "gbk"), ("悪性", "shift_jis"))
+        ),
         ("опухоль", "cp1251"),
         ("堆囤 Zürich", "utf-8"),
         *((word, "cp1252") for word in ("légère", "niño", "sì")),

@@ -14,6 +14,7 @@ from slidemix.encoders.loaders import Network, load_network
 from slidemix.errors import InputError, SlidemixError
 from slidemix.files import content_digest
 from slidemix.hardware import Hardware
+from slidemix.models.bags import sent_to
 
 
 class Encoder:
@@ -70,7 +71,7 @@ class Encoder:
         with torch.inference_mode():
             mean, std = 255 * torch.tensor(self.spec.preprocessing.statistics, device=device)
             on_cpu = torch.from_numpy(pictures)
-            pixels = on_cpu.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else on_cpu.to(device)
+            pixels = sent_to(device, on_cpu.pin_memory() if device.type == "cuda" else on_cpu)
             images = ((pixels - mean) / std).permute(0, 3, 1, 2)
             with self.hardware.autocast():
                 features = network(images).float()

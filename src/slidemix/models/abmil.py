@@ -19,7 +19,7 @@ CHUNK_ROWS = 2048
 
 @dataclass(frozen=True)
 class Attended:
-    lengths: tuple[int, ...]
+    bags: Bags
     hidden: Tensor  # ΣN × width
     logits: Tensor  # ΣN
 
@@ -43,7 +43,7 @@ class Abmil(QueryAggregator):
 
     def _attend(self, bags: Bags, h: Tensor, logits: Tensor, scores: bool) -> Pooled:
         weights = bags.softmax(logits)  # B × ΣN
-        kept = Attended(bags.lengths, h, logits)
+        kept = Attended(bags, h, logits)
         pooled = torch.cat([weights @ h, bags.max(h)], dim=1) if self.peaks else weights @ h
         return Pooled(self.embed(pooled), weights.sum(0) if scores else None, kept=kept)
 

@@ -23,9 +23,7 @@ class ClamSb(Abmil):
         if classes is None:
             return {}
         losses, kept = [], pooled.kept
-        for h, logits, label in zip(
-            kept.hidden.split(kept.lengths), kept.logits.split(kept.lengths), classes, strict=True
-        ):
+        for h, logits, label in zip(kept.bags.split(kept.hidden), kept.bags.split(kept.logits), classes, strict=True):
             order = logits.argsort(descending=True)
             # The two ends must not meet; a bag of one has only a highest tile.
             lowest = min(EXTREMES, len(h) // 2)
