@@ -1,10 +1,13 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test
+.PHONY: demo generated test
 
 demo: .venv/installed
 	$(BIN)/slidemix demo
+
+generated: .venv/installed
+	$(BIN)/python tools/generate.py
 
 test: .venv/installed
 	$(BIN)/ruff check .

@@ -9,14 +9,14 @@ from sklearn.metrics import balanced_accuracy_score, mean_absolute_error, r2_sco
 from sklearn.metrics import cohen_kappa_score as kappa
 
 import slidemix
+from slidemix.api.train import cross_validate
 from slidemix.evaluation.audit import PROBE
+from slidemix.experiments.experiment import Experiment
+from slidemix.output import claim
 from slidemix.reporting.style import METRIC_NAMES, with_interval
-from slidemix.runs.folder import claim
 from slidemix.runs.run import Run
-from slidemix.workflows._fitting import Experiment
-from slidemix.workflows._settings import resolve
-from slidemix.workflows._study import study_of_features
-from slidemix.workflows.train import cross_validate
+from slidemix.settings import resolve
+from slidemix.study.study import study_of_features
 
 from cohorts import TASKS, Bench, main, show
 from generated_data import rare_lesion

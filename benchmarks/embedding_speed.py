@@ -13,11 +13,12 @@ from openslide import OpenSlide
 from torch.utils.data import DataLoader, Dataset
 from torchvision import transforms
 
-from slidemix.encoders.catalogue import ENCODERS
 from slidemix.encoders.encoder import Encoder
-from slidemix.encoders.store import EmbeddingSettings, FeatureStore
+from slidemix.execution.hardware import cores
+from slidemix.extraction.config import EmbeddingConfig
+from slidemix.extraction.store import FeatureStore
 from slidemix.features.reading import read_features
-from slidemix.hardware import cores
+from slidemix.registry import ENCODERS
 from slidemix.sources import Source
 
 from cohorts import Bench, show
@@ -69,7 +70,7 @@ def _lazyslide(model: torch.nn.Module, path: Path, tiles: int) -> None:
 
 def _slidemix(encoder: Encoder, path: Path, out: Path) -> None:
     shutil.rmtree(out, ignore_errors=True)
-    store = FeatureStore(out, encoder, "slides", EmbeddingSettings(), cores())
+    store = FeatureStore(out, encoder, "slides", EmbeddingConfig(), cores())
     assert store.embed(Source("slide", path, (path,)), None).status == "used"
 
 

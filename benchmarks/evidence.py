@@ -6,10 +6,10 @@ import torch
 from sklearn.metrics import roc_auc_score
 
 import slidemix
-from slidemix.evidence.explanation import Explanation
-from slidemix.evidence.scores import score_instances
+from slidemix.explanations.explanation import Explanation
 from slidemix.features.bags import load_bag
 from slidemix.files import read_json
+from slidemix.learners.neural.inference import score_instances
 from slidemix.runs.run import Run
 
 from cohorts import Bench, main, show

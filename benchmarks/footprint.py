@@ -14,14 +14,13 @@ import tifffile
 import torch
 
 import slidemix
-from slidemix.evidence.scores import score_instances
+from slidemix.execution.hardware import Hardware
 from slidemix.features.bags import BagCache
-from slidemix.hardware import Hardware
+from slidemix.learners.neural.inference import forward_all, score_instances
 from slidemix.models import heads, transformer
-from slidemix.models.catalogue import AGGREGATORS
+from slidemix.registry import AGGREGATORS
 from slidemix.tasks.classification import Classification
 from slidemix.tasks.targets import Tasks
-from slidemix.training.inference import forward_all
 
 from cohorts import Bench, show
 from generated_data import repeated_slide, tissue_from

@@ -15,21 +15,22 @@ from torch.utils.flop_counter import FlopCounterMode
 
 import slidemix
 from slidemix.cohort.folds import Fold
+from slidemix.execution.hardware import Hardware, cores
 from slidemix.features.bags import BagCache, load_bag
 from slidemix.features.inspection import inspect
-from slidemix.hardware import Hardware, cores
-from slidemix.models.cls_tuning import TuningSettings, cls_tuned
+from slidemix.learners.config import TrainingConfig
+from slidemix.learners.neural.inference import forward_all
+from slidemix.learners.neural.trainer import Trainer
+from slidemix.models.cls_tuning import cls_tuned
+from slidemix.models.config import TuningConfig
 from slidemix.models.model import BagModel
+from slidemix.settings import resolve
 from slidemix.sources import Source
+from slidemix.study.study import study_of_features
 from slidemix.tasks.classification import Classification
 from slidemix.tasks.regression import Regression
 from slidemix.tasks.targets import Tasks
 from slidemix.tasks.task import Fitted
-from slidemix.training.inference import forward_all
-from slidemix.training.loop import Trainer
-from slidemix.training.recipe import TrainingSettings
-from slidemix.workflows._settings import resolve
-from slidemix.workflows._study import study_of_features
 
 import textbook
 from cohorts import Bench, show
@@ -52,7 +53,7 @@ def generated_bags(bench: Bench, instances: int, count: int) -> BagCache:
 def _trainer(model: BagModel, cache: BagCache, hardware: Hardware) -> Trainer:
     task = Classification(label="y", classes=["0", "1"]) if model.head.out_features == 2 else Regression(label="y")
     targets, rng = LABELS.float()[:, None, None].repeat(1, 1, 2), np.random.default_rng(0)
-    return Trainer(model, cache, Tasks([task]), [Fitted(prior=[0.5, 0.5])], targets, TrainingSettings(), hardware, rng)
+    return Trainer(model, cache, Tasks([task]), [Fitted(prior=[0.5, 0.5])], targets, TrainingConfig(), hardware, rng)
 
 
 def _bag(cache: BagCache, row: int) -> Tensor:
@@ -163,7 +164,7 @@ def peers(bench: Bench) -> None:
 def tuning(bench: Bench) -> None:
     """An epoch over eight bags, after the first, which computes the frozen keys."""
     whole, cache = slidemix.build_model("abmil", WIDTH, 2).to(DEFAULT.device), generated_bags(bench, 8000, 8)
-    tuned = cls_tuned(whole, 2, TuningSettings()).to(DEFAULT.device)
+    tuned = cls_tuned(whole, 2, TuningConfig()).to(DEFAULT.device)
     sides = {
         name: partial(_trainer(model.train(), cache, DEFAULT).accumulate, range(8))
         for name, model in (("whole", whole), ("tuned", tuned))

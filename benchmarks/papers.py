@@ -9,7 +9,7 @@ import pandas as pd
 import torch
 
 import slidemix
-from slidemix.evidence.agreement import divergence
+from slidemix.evaluation.agreement import divergence
 from slidemix.features.bags import load_bag
 from slidemix.reporting.style import with_interval
 from slidemix.runs.run import Run

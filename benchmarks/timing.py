@@ -11,9 +11,10 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from slidemix.hardware import Hardware, HardwareSettings, cores
+from slidemix.execution.config import MachineConfig
+from slidemix.execution.hardware import Hardware, cores
 
-DEFAULT = Hardware.choose(HardwareSettings())
+DEFAULT = Hardware.choose(MachineConfig())
 PRECISIONS = {hardware.precision: hardware for hardware in (Hardware(DEFAULT.device), DEFAULT)}
 
 

@@ -12,6 +12,7 @@ from hypothesis import settings
 from safetensors.torch import save_file
 
 import slidemix
+from slidemix import registry
 
 from generated import QUICK, cell_cohort, feature_cohort, slide_cohort
 
@@ -23,6 +24,13 @@ torch.set_num_threads(1)  # these tensors are too small to share out
 @pytest.fixture(autouse=True)
 def seeded():
     torch.manual_seed(0)
+
+
+@pytest.fixture(autouse=True)
+def registries_as_they_were():
+    before = registry.assignments()
+    yield
+    registry.adopt(before)
 
 
 @pytest.fixture(scope="session")

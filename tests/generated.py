@@ -5,7 +5,11 @@ import numpy as np
 import pandas as pd
 from PIL import Image, ImageDraw
 
-from slidemix.workflows._generated import write_pyramid
+from slidemix.demo_cohort import write_pyramid
+from slidemix.features.reading import read_file
+from slidemix.settings import resolve
+from slidemix.study.plan import plan_on_features
+from slidemix.study.study import load_study
 
 __all__ = ["write_pyramid"]
 
@@ -20,6 +24,15 @@ def write_bag(path, features, coords=None, **attributes):
         file["features"].attrs.update(attributes)
         if coords is not None:
             file["coords"] = coords
+
+
+def read_features(path):
+    return read_file(path)[1]
+
+
+def study_of_features(features, table, scratch, **options):
+    config = resolve(options).study
+    return load_study(plan_on_features(features, table, config, scratch / "out"), config, scratch)
 
 
 def feature_cohort(folder, patients=30, slides=1, classes=("neg", "pos"), signal=5.0, seed=0, prefix="P", ids=None):

@@ -9,11 +9,11 @@ from torch.nn.functional import cross_entropy
 from torch.testing import assert_close
 
 from slidemix import build_model
-from slidemix.models import abmil
 from slidemix.models.aggregator import Query
-from slidemix.models.attnmisl import kmeans
-from slidemix.models.dropout import Dropout
-from slidemix.models.nystrom import NystromLayer
+from slidemix.models.aggregators import abmil
+from slidemix.models.aggregators.attnmisl import kmeans
+from slidemix.models.layers.dropout import Dropout
+from slidemix.models.layers.nystrom import NystromLayer
 
 import textbook
 

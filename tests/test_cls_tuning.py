@@ -8,8 +8,9 @@ from torch.testing import assert_close
 
 import slidemix
 from slidemix import SlidemixError, build_model
-from slidemix.models.bags import Bags
-from slidemix.models.cls_tuning import TuningSettings, cls_tuned
+from slidemix.features.batch import BagBatch
+from slidemix.models.cls_tuning import cls_tuned
+from slidemix.models.config import TuningConfig
 
 import textbook
 from generated import QUICK, feature_cohort
@@ -37,7 +38,7 @@ def changed_by_training(model, bags):
     before = {key: value.clone() for key, value in model.state_dict().items()}
     optimiser, labels = torch.optim.Adam(model.parameters(), 1e-2), torch.tensor([0, 1, 0, 1])
     for _ in range(2):
-        output = model.train()(Bags.pack(bags, tuple("abcd")))
+        output = model.train()(BagBatch.pack(bags, tuple("abcd")))
         optimiser.zero_grad()
         model.loss(output, cross_entropy(output.logits, labels, reduction="none"), labels).mean().backward()
         optimiser.step()
@@ -47,19 +48,19 @@ def changed_by_training(model, bags):
 @pytest.mark.parametrize("name", COUNTS)
 def test_starts_as_its_base_and_trains_exactly_the_counted_parameters(name):
     base, bags = base_and_bags(name)
-    tuned = cls_tuned(base, 2, TuningSettings())
+    tuned = cls_tuned(base, 2, TuningConfig())
     assert_close(tuned.train()(bags).pooled.embedding, base(bags).pooled.embedding)
     changed = changed_by_training(tuned, bags)
     assert sum(value.numel() for value in changed.values()) == tuned.count_parameters()["trainable"] == COUNTS[name]
     assert not [key for key in changed if ".base." in key]
-    remembered, afresh = tuned(Bags.pack(bags, tuple("abcd")), scores=True), tuned(bags, scores=True)
+    remembered, afresh = tuned(BagBatch.pack(bags, tuple("abcd")), scores=True), tuned(bags, scores=True)
     assert_close((remembered.logits, remembered.pooled.attention), (afresh.logits, afresh.pooled.attention))
 
 
 @pytest.mark.parametrize("name", COUNTS)
 def test_joint_tuning_moves_all_that_it_counts_and_the_control_only_its_head(name):
     base, bags = base_and_bags(name)
-    joint, control = (cls_tuned(base, 2, TuningSettings(tuning=mode)) for mode in ("joint", "head-only"))
+    joint, control = (cls_tuned(base, 2, TuningConfig(tuning=mode)) for mode in ("joint", "head-only"))
     assert set(changed_by_training(joint, bags)) == {key for key, p in joint.named_parameters() if p.requires_grad}
     assert joint.count_parameters()["trainable"] > 2 * COUNTS[name]
     assert set(changed_by_training(control, bags)) == {"head.weight", "head.bias"}
@@ -67,13 +68,13 @@ def test_joint_tuning_moves_all_that_it_counts_and_the_control_only_its_head(nam
 
 @pytest.mark.parametrize(("gate", "values"), [("per-head", 16), ("global", 2), ("none", 0)])
 def test_gate_sizes(gate, values):
-    tuned = cls_tuned(base_and_bags("transformer")[0], 2, TuningSettings(gate=gate))
+    tuned = cls_tuned(base_and_bags("transformer")[0], 2, TuningConfig(gate=gate))
     assert tuned.count_parameters()["trainable"] == 32 + values + 65 * 2
 
 
 def test_gated_transformer_equals_the_papers_equations():
     base, bags = base_and_bags("transformer")
-    tuned = cls_tuned(base, 2, TuningSettings()).eval()
+    tuned = cls_tuned(base, 2, TuningConfig()).eval()
     own = tuned.aggregator
     for parameter in (own.cls, own.gamma, own.beta):
         parameter.data += torch.randn_like(parameter)
@@ -84,7 +85,7 @@ def test_gated_transformer_equals_the_papers_equations():
 
 def test_frozen_keys_are_computed_once():
     base, bags = base_and_bags("abmil")
-    tuned, calls = cls_tuned(base, 2, TuningSettings()), []
+    tuned, calls = cls_tuned(base, 2, TuningConfig()), []
     tuned.aggregator.base.keys.register_forward_hook(lambda *_: calls.append(1))
     changed_by_training(tuned, bags)
     assert len(calls) == 1
@@ -101,7 +102,7 @@ def test_tuned_run_stands_alone_beside_its_control(features, tmp_path):
     assert run.metrics["parameters"]["trainable"] == 4 * (8 + 1) + 17 * 4 + 65 * 3
     assert "head-only control" in run.metrics["targets"]["diagnosis"]["audit"]
     assert "only a new head" in (run.path / "report.html").read_text()
-    base, tuned = (r.model(r.record.folds[0].members[0]) for r in (features.run, run))
+    base, tuned = (r.learner(r.record.folds[0].members[0]).model for r in (features.run, run))
     assert torch.equal(tuned.scale, base.scale)
     assert torch.equal(tuned.aggregator.experts[1].base.keys.weight, base.aggregator.experts[1].keys.weight)
     predictions = slidemix.predict(run.path, features.input, out=tmp_path / "p").predictions
@@ -122,7 +123,7 @@ def test_on_the_same_folds_each_model_starts_from_its_match(features, tmp_path):
     options = QUICK | {"label": "diagnosis", "fold_column": "fold", "seeds": 2, "epochs": 1}
     run = slidemix.tune(features.input, features.table, base=features.run.path, out=tmp_path, **options)
     for member in (member for fold in run.record.folds for member in fold.members):
-        assert torch.equal(run.model(member).centre, features.run.model(member).centre)
+        assert torch.equal(run.learner(member).model.centre, features.run.learner(member).model.centre)
 
 
 def test_first_stage_and_the_papers_recipe(features, tmp_path):
@@ -153,7 +154,7 @@ def test_feather_weights_load_as_a_base(features, tmp_path, prefix):
     h = project(bag).relu()
     expected = c(a(h).tanh() * b(h).sigmoid()).softmax(0).T @ h
     control = slidemix.load(run.path / "control")
-    assert_close(control.model(control.record.folds[0].members[0])([bag]).pooled.embedding, expected)
+    assert_close(control.learner(control.record.folds[0].members[0]).model([bag]).pooled.embedding, expected)
     assert run.metrics["parameters"]["trainable"] == 384 + 1 + 513 * 2
 
     save_file(state | {f"{prefix}patch_embed.0.weight": torch.ones(512, 1024)}, tmp_path / "model.safetensors")

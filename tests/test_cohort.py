@@ -12,19 +12,17 @@ from hypothesis import strategies as st
 
 from slidemix import SlidemixError
 from slidemix.cohort.cases import Case
-from slidemix.cohort.folds import FoldSettings, make_folds
-from slidemix.features.bags import load_bag
-from slidemix.features.reading import read_features
-from slidemix.workflows._settings import resolve
-from slidemix.workflows._study import study_of_features
+from slidemix.cohort.config import FoldConfig
+from slidemix.cohort.folds import make_folds
+from slidemix.features.bags import read_bag
 
-from generated import feature_cohort, write_bag
+from generated import feature_cohort, read_features, study_of_features, write_bag
 
 
 @pytest.fixture
 def study(tmp_path):
     return lambda table, **options: study_of_features(
-        tmp_path / "f", table, resolve({"label": "diagnosis", "folds": 3} | options), tmp_path / "out"
+        tmp_path / "f", table, tmp_path, **({"label": "diagnosis", "folds": 3} | options)
     )
 
 
@@ -34,7 +32,7 @@ def table(tmp_path):
 
 
 def reasons(study):
-    return {fate.id: fate.reason for fate in study.fates if fate.status != "used"}
+    return {status.id: status.reason for status in study.statuses if status.status != "used"}
 
 
 def test_ids_match_with_folders_extensions_dots_and_any_case(tmp_path, study):
@@ -61,7 +59,7 @@ def test_row_numbers_are_not_mistaken_for_numbered_files(tmp_path, study):
     table.insert(0, "No", range(1, 13))
     with pytest.raises(SlidemixError, match="No, slide all match the files"):
         study(table)
-    assert study(table, id="slide").cases[0].cells == {"diagnosis": "neg"}
+    assert study(table, id="slide").cases[0].values == {"diagnosis": "neg"}
 
 
 @pytest.mark.parametrize(
@@ -96,8 +94,8 @@ def test_every_row_and_file_is_accounted_for(tmp_path, study, table):
         "lost": "no file has this id",
         "./notes.txt": "not read as one of the features",
     }
-    assert sorted(int(fate.row) for fate in made.fates if fate.row) == list(range(2, len(table) + 2))
-    assert {fate.file for fate in made.fates} - {""} == set(map(str, (tmp_path / "f").iterdir()))
+    assert sorted(int(status.row) for status in made.statuses if status.row) == list(range(2, len(table) + 2))
+    assert {status.file for status in made.statuses} - {""} == set(map(str, (tmp_path / "f").iterdir()))
 
 
 @pytest.mark.parametrize("odd", ["Not Performed", "unknown", "n/a", "[Not Available]", "#N/A"])
@@ -142,7 +140,7 @@ def test_a_patients_slides_are_one_bag_or_stay_in_one_fold(tmp_path, study, tabl
     made = study(table)
     assert len(made.cases) == 12
     assert np.array_equal(
-        load_bag(made.bags[3]), np.concatenate([read_features(tmp_path / "f" / f"P03-{i}.h5") for i in (0, 1)])
+        read_bag(made.bags[3]).x.numpy(), np.concatenate([read_features(tmp_path / "f" / f"P03-{i}.h5") for i in (0, 1)])
     )
     table.loc[0, "diagnosis"] = "pos"
     made = study(table, unit="slide")
@@ -203,10 +201,10 @@ def test_made_folds_test_everyone_once_keep_patients_whole_and_share_out_classes
     patients = np.r_[np.arange(45), rng.integers(45, size=30)]
     classes, sites = rng.integers(3, size=45), rng.integers(2, size=45)
     cases = [
-        Case(id=str(i), patient=str(p), group=str(p), site=str(sites[p]), files=[], cells={})
+        Case(id=str(i), patient=str(p), group=str(p), site=str(sites[p]), files=[], values={})
         for i, p in enumerate(patients)
     ]
-    folds = make_folds(cases, classes[patients], FoldSettings(folds=count, seeds=seeds, seed=seed))
+    folds = make_folds(cases, classes[patients], FoldConfig(folds=count, seeds=seeds, seed=seed))
     assert sorted(row for fold in folds for row in fold.test) == list(range(75))
     for fold in folds:
         for member in fold.members:

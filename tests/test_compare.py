@@ -8,9 +8,11 @@ from sklearn.metrics import roc_auc_score
 import slidemix
 from slidemix import SlidemixError
 from slidemix.evaluation.comparison import compare_predictions
+from slidemix.experiments.arms import arms_of
+from slidemix.experiments.comparison import Comparison
+from slidemix.experiments.config import ComparisonConfig
+from slidemix.settings import given, resolve
 from slidemix.tasks.regression import Regression
-from slidemix.workflows._arms import LINEAR_PROBE, Layout, arms_of
-from slidemix.workflows._settings import read_config, resolve
 
 from generated import QUICK
 
@@ -82,9 +84,9 @@ def test_refusals_come_before_any_training(features, tmp_path, options, message)
 
 @pytest.mark.parametrize("path", EXAMPLES, ids=lambda path: path.stem)
 def test_examples_name_real_settings_and_models(path):
-    options = read_config(path)
-    arms = [arm for arm in arms_of(Layout.take_from(options)) if arm.options["model"] != LINEAR_PROBE]
-    assert [resolve(options | arm.options).model for arm in arms] == [arm.options["model"] for arm in arms]
+    comparison = Comparison.of("features", "labels.csv", given({"config": path, "label": "diagnosis"}))
+    arms, options = comparison.arms, comparison.options
+    assert [resolve(options | arm.options).network.model for arm in arms] == [arm.options["model"] for arm in arms]
 
 
 def test_a_tuned_arm_must_be_its_bases_model(features, tmp_path):
@@ -95,7 +97,10 @@ def test_a_tuned_arm_must_be_its_bases_model(features, tmp_path):
         )
     with pytest.raises(SlidemixError, match="its own base"):
         slidemix.tune(features.input, features.table, out=features.run.path, **options)
-    assert [arm.tuning for arm in arms_of(Layout(grid={"tuning": ["frozen", "head-only"]}))] == ["frozen", "head-only"]
+    assert [arm.tuning for arm in arms_of(ComparisonConfig(grid={"tuning": ["frozen", "head-only"]}))] == [
+        "frozen",
+        "head-only",
+    ]
 
 
 def test_a_lower_error_is_better_on_average_too():

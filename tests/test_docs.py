@@ -11,13 +11,13 @@ import pytest
 import timm
 from safetensors.torch import save_file
 
-from slidemix.encoders.catalogue import DEFAULT_ENCODERS, ENCODERS
+from slidemix import train
+from slidemix.encoders.catalogue import DEFAULT_ENCODERS
 from slidemix.encoders.hub import find_spec
 from slidemix.execution import pool
-from slidemix.models.catalogue import AGGREGATORS
-from slidemix.reporting.viewer import Viewer
-from slidemix.training.recipe import RECIPES
-from slidemix.workflows.train import train
+from slidemix.learners.config import RECIPES
+from slidemix.registry import ENCODERS
+from slidemix.viewer.server import Viewer
 
 from generated import QUICK, cell_cohort, feature_cohort, tissue, write_bag, write_pyramid
 
@@ -79,9 +79,7 @@ def test_examples_run(page, inputs, tiny, tmp_path, monkeypatch, cli):
     monkeypatch.chdir(shutil.copytree(inputs, tmp_path / "here"))
     monkeypatch.setitem(RECIPES, "default", RECIPES["default"] | QUICKEST)
     for name in (*DEFAULT_ENCODERS.values(), "kaiko-vits16", "resnet18"):
-        monkeypatch.setitem(ENCODERS, name, find_spec(tiny["encoder"], tiny["weights"]))
-    monkeypatch.setitem(ENCODERS, "our-vit", ENCODERS["resnet18"])  # so that what a page adds is taken away again
-    monkeypatch.setitem(AGGREGATORS, "norm", AGGREGATORS["mean"])
+        ENCODERS[name] = find_spec(tiny["encoder"], tiny["weights"])
     monkeypatch.setattr("huggingface_hub.try_to_load_from_cache", lambda _, file, **__: str(tiny["weights"] / file))
     monkeypatch.setattr(Viewer, "wait", lambda _: None)
     monkeypatch.setattr(pool, "_on_ray", lambda work, *_: (piece() for piece in work))  # test_execution has a real one

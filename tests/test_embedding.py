@@ -12,12 +12,13 @@ from PIL import Image, ImageCms
 import slidemix
 from slidemix import SlidemixError
 from slidemix.encoders.encoder import Encoder
-from slidemix.features.inspection import find_repeats, inspect
-from slidemix.features.reading import read_features, read_header
+from slidemix.features.inspection import inspect
+from slidemix.features.reading import read_header
+from slidemix.features.repeats import find_repeats
 from slidemix.features.writing import FeatureWriter
 from slidemix.sources import find_sources
 
-from generated import PURPLE, cell, cell_cohort, glass, tissue, write_bag, write_pyramid
+from generated import PURPLE, cell, cell_cohort, glass, read_features, tissue, write_bag, write_pyramid
 
 
 @pytest.fixture
@@ -32,7 +33,7 @@ def slide(tmp_path, name, seed=0, mpp=0.5):
     write_pyramid(tmp_path / "in" / f"{name}.tiff", tissue(128, 192, seed=seed), mpp, compression="zlib")
 
 
-def fates(results):
+def statuses(results):
     return dict(zip(results.inputs["id"], results.inputs["status"] + " " + results.inputs["reason"], strict=True))
 
 
@@ -82,7 +83,7 @@ def test_bad_slides_fail_alone_with_their_reason(tmp_path, embed):
     write_pyramid(folder / "blank.tiff", glass(256, 256), 0.5)
     (folder / "olympus.vsi").write_bytes(b"II*\0")
     (folder / "text.svs").write_text("not a slide")
-    said = fates(embed())
+    said = statuses(embed())
     expected = {
         "no-scale": "no pixel size.*--slide-mpp",
         "72-dpi": "352.8.*--slide-mpp",
@@ -172,13 +173,13 @@ def test_nested_cell_folders_with_clutter(tmp_path, embed):
         cell(i).save(patient / name)
     for clutter in (".DS_Store", "Thumbs.db", "._2.JPG", "smear a/torn.png"):
         (patient / clutter).write_text("x")
-    said = fates(embed())
+    said = statuses(embed())
     assert read_header(tmp_path / "out" / "Patient 1.h5").names == ["2.JPG", "10.png", "smear a/1.tif"]
     assert (
         list(said) == ["Patient 1", "Patient 1/smear a/torn.png"]
         and "not a readable image" in said["Patient 1/smear a/torn.png"]
     )
-    assert fates(embed()) == said
+    assert statuses(embed()) == said
 
 
 def test_a_table_tells_which_folder_level_is_the_patient(tmp_path):
@@ -202,8 +203,8 @@ def test_repeated_cells_are_found_by_their_pixels(tmp_path, embed):
         shutil.copy(folder / "Patient 2" / f"{i}.png", folder / "Patient 3" / f"{i}.png")
     embed()
     files = [inspect(source) for source in find_sources(tmp_path / "out").sources]
-    repeats = find_repeats(files, {file.part.id: file.part.id for file in files})
-    assert [part.dropped for part in repeats.parts.values()] == [[3, 8], [8], [], []]
+    repeats = find_repeats(files, {file.file.id: file.file.id for file in files})
+    assert [part.dropped for part in repeats.files.values()] == [[3, 8], [8], [], []]
     assert repeats.links == [("Patient 2", "Patient 3")]
 
 
@@ -213,7 +214,7 @@ def test_a_mirax_folder_is_one_slide_and_its_pictures_are_not(tmp_path):
         (tmp_path / name).write_text("x")
     found = find_sources(tmp_path)
     assert [(source.id, len(source.files)) for source in found.sources] == [("a", 3)]
-    assert [fate.id for fate in found.passed_over] == ["./a.jpg"]
+    assert [status.id for status in found.passed_over] == ["./a.jpg"]
 
 
 def test_no_features_are_lost_to_a_namesake_or_to_weights_that_do_not_load(tmp_path, tiny, embed):
@@ -236,7 +237,7 @@ def test_no_features_are_lost_to_a_namesake_or_to_weights_that_do_not_load(tmp_p
 def test_earlier_results_among_the_inputs_are_not_inputs(tmp_path, embed):
     cell_cohort(tmp_path / "in", 2)
     embed(out=tmp_path / "in" / "first")
-    assert list(fates(embed())) == ["Patient 0", "Patient 1"]
+    assert list(statuses(embed())) == ["Patient 0", "Patient 1"]
     (tmp_path / "in" / "Patient 0" / os.fsdecode(b"M\xfcller.png")).touch()
     with pytest.raises(SlidemixError, match="not valid text"):
         embed()

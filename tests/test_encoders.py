@@ -15,11 +15,12 @@ from safetensors.torch import load_file, save_file
 from torch.testing import assert_close
 
 from slidemix import SlidemixError
-from slidemix.encoders.catalogue import ENCODERS
 from slidemix.encoders.encoder import Encoder
 from slidemix.encoders.hub import find_spec
 from slidemix.encoders.loaders import Network, build_timm
-from slidemix.hardware import Hardware, HardwareSettings
+from slidemix.execution.config import MachineConfig
+from slidemix.execution.hardware import Hardware
+from slidemix.registry import ENCODERS
 
 from generated import tissue
 
@@ -192,9 +193,9 @@ def test_unreachable_weights_say_how_to_get_them(monkeypatch, capsys, error, adv
 )
 def test_bfloat16_only_where_the_cpu_has_it(monkeypatch, features, dtype):
     monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: features)
-    assert Hardware.choose(HardwareSettings(device="cpu")).dtype == dtype
+    assert Hardware.choose(MachineConfig(device="cpu")).dtype == dtype
     with pytest.raises(SlidemixError, match="no device 'tpu'"):
-        Hardware.choose(HardwareSettings(device="tpu"))
+        Hardware.choose(MachineConfig(device="tpu"))
 
 
 def test_a_clip_model_gives_its_picture_side(tmp_path):

@@ -12,19 +12,21 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 import slidemix
-from slidemix.evidence.agreement import divergence, top_overlaps
-from slidemix.evidence.explanation import Explanation
-from slidemix.evidence.maps import rasterise
-from slidemix.evidence.scores import score_instances
-from slidemix.features.reading import read_features, read_header
-from slidemix.models import transformer
-from slidemix.models.catalogue import AGGREGATORS
-from slidemix.models.cls_tuning import TuningSettings, cls_tuned
-from slidemix.reporting.case_pictures import overlay
+from slidemix.evaluation.agreement import divergence, top_overlaps
+from slidemix.explanations.explanation import Explanation
+from slidemix.explanations.maps import rasterise
+from slidemix.explanations.pictures import overlay
+from slidemix.features.batch import BagBatch
+from slidemix.features.reading import read_header
+from slidemix.learners.neural.inference import score_instances
+from slidemix.models.aggregators import transformer
+from slidemix.models.cls_tuning import cls_tuned
+from slidemix.models.config import TuningConfig
+from slidemix.registry import AGGREGATORS
 from slidemix.tasks.classification import Classification
 from slidemix.tasks.targets import Tasks
 
-from generated import GLASS, PURPLE, QUICK, slide_cohort, tissue, write_bag
+from generated import GLASS, PURPLE, QUICK, read_features, slide_cohort, tissue, write_bag
 
 THREE = Tasks([Classification(label="y", classes=list("abc"))])
 
@@ -37,10 +39,10 @@ def explanation(folder, case):
 @pytest.mark.parametrize("name", [*AGGREGATORS, "moa-abmil+transmil+dsmil", "tuned"])
 def test_evidence_is_the_slope_of_the_class_logit_away_from_the_training_mean(name, instances):
     model = slidemix.build_model("moa-abmil" if name == "tuned" else name, 4, 3, width=16, rank=2)
-    model = (cls_tuned(model, 3, TuningSettings()) if name == "tuned" else model).eval()
+    model = (cls_tuned(model, 3, TuningConfig()) if name == "tuned" else model).eval()
     model.adapt_to(torch.randn(4), torch.ones(4), standardise=False)
     bag = torch.randn(instances, 4)
-    scores = score_instances(model, bag.numpy(), THREE)
+    scores = score_instances(model, BagBatch.pack([bag]))
 
     def lead(row, step):
         moved = bag.double()
@@ -49,7 +51,9 @@ def test_evidence_is_the_slope_of_the_class_logit_away_from_the_training_mean(na
         return logits - logits.mean()
 
     expected = [(lead(row, 1e-6) - lead(row, -1e-6)) / 2e-6 for row in range(instances)]
-    assert np.column_stack(list(scores.evidence.values())) == pytest.approx(np.array(expected), abs=1e-4)
+    assert np.column_stack(list(THREE.evidence(scores.evidence).values())) == pytest.approx(
+        np.array(expected), abs=1e-4
+    )
     assert scores.attention.sum() == pytest.approx(1, abs=1e-5)
 
 
@@ -68,7 +72,7 @@ def test_explaining_holds_nothing_that_grows_faster_than_the_bag(name, monkeypat
     model, largest = slidemix.build_model(name, 4, 3, width=16, rank=2).requires_grad_(False), []
     for instances in (1200, 2400):
         with LargestTensor() as watch:
-            score_instances(model, torch.randn(instances, 4).numpy(), THREE)
+            score_instances(model, BagBatch.pack([torch.randn(instances, 4)]))
         largest.append(watch.values)
     assert largest[1] < 2.1 * largest[0]
 
@@ -86,7 +90,7 @@ def test_planted_tiles_rank_first_in_the_table_the_picture_and_the_geojson(slide
         ]
         assert np.asarray(Image.open(folder / "top" / "evidence-1.png")).mean((0, 1)) == pytest.approx(PURPLE, abs=15)
         layer = next(layer for layer in own.layers() if layer.column == "evidence_pos")
-        drawn = np.asarray(overlay(own, own.summary.scenes[0], layer, Image.new("RGB", (4, 3), "white"))).astype(int)
+        drawn = np.asarray(overlay(own, own.summary.views[0], layer, Image.new("RGB", (4, 3), "white"))).astype(int)
         assert np.unravel_index((drawn[..., 0] - drawn[..., 2]).argmax(), (3, 4)) == (case.y // 64, case.x // 64)
 
 
@@ -107,7 +111,7 @@ def test_a_renamed_cohort_file_is_known_and_traced_to_its_slides(features, tmp_p
     assert own.summary.models == ["r0-f2-m0", "r0-f2-m1"]
     assert set(own.top("evidence_pos", 2)) <= {0, 1, sizes[0], sizes[0] + 1}
     bag = torch.tensor(np.concatenate([read_features(features.input / f"P05-{i}.h5") for i in (0, 1)]))
-    first = features.run.model(features.run.record.folds[2].members[0])([bag], scores=True).pooled
+    first = features.run.learner(features.run.record.folds[2].members[0]).model([bag], scores=True).pooled
     for expert in own.summary.experts:  # one named model's, not a mean over models
         assert own.instances[f"attention_expert_{expert}"].to_numpy() == pytest.approx(
             first.expert_attention[expert], abs=1e-6
@@ -154,7 +158,7 @@ def test_marks_near_the_corners_of_a_large_slide_with_bounds(slides, tmp_path, t
     slidemix.explain(slides.run, tmp_path / "big.tiff", slide_mpp=32 / tile, out=tmp_path / "e")
 
     own = explanation(tmp_path / "e", "big")
-    [scene], top = own.summary.scenes, own.top("evidence_pos", 2)
+    [scene], top = own.summary.views, own.top("evidence_pos", 2)
     assert scene.bounds[:2] == (256, 256) and sorted(map(tuple, own.instances.loc[top, ["x", "y"]].to_numpy())) == marks
     assert np.array_equal(own.picture(max(top)), tissue(tile, tile, PURPLE))
     tiles = json.loads((tmp_path / "e" / "explanations" / "big" / "tiles.geojson").read_text())["features"]
@@ -181,8 +185,8 @@ def test_uniform_attention_is_flat(features, tmp_path):
     )
     slidemix.explain(features.run, tmp_path / "even.h5", out=tmp_path / "e")
     own = explanation(tmp_path / "e", "even")
-    drawn = np.asarray(overlay(own, own.summary.scenes[0], own.layers()[0], Image.new("RGB", (30, 20))))
-    assert np.ptp(drawn, axis=(0, 1)).max() <= 1 and own.summary.scenes[0].tile == (256, 256)
+    drawn = np.asarray(overlay(own, own.summary.views[0], own.layers()[0], Image.new("RGB", (30, 20))))
+    assert np.ptp(drawn, axis=(0, 1)).max() <= 1 and own.summary.views[0].tile == (256, 256)
     assert (tmp_path / "e" / "explanations" / "even" / "heatmap.png").exists()
 
 

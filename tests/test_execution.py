@@ -10,10 +10,10 @@ import pytest
 import ray
 
 import slidemix
-from slidemix.execution.pool import ExecutionSettings, Pool, ray_needs
-from slidemix.features.reading import read_features
+from slidemix.execution.config import MachineConfig
+from slidemix.execution.pool import Pool, ray_needs
 
-from generated import QUICK
+from generated import QUICK, read_features
 
 
 @pytest.fixture(scope="module")
@@ -51,7 +51,7 @@ def test_what_a_piece_asks_of_a_cluster():
 def test_ray_missing_gets_advice(monkeypatch):
     monkeypatch.setitem(sys.modules, "ray", None)
     with pytest.raises(slidemix.SlidemixError, match=r"pip install '\.\[ray\]'"):
-        list(Pool(1, 0, ExecutionSettings(ray="auto")).map([int]))
+        list(Pool(1, 0, MachineConfig(ray="auto")).map([int]))
 
 
 def test_a_killed_worker_loses_nothing(cluster, tmp_path):
@@ -62,7 +62,7 @@ def test_a_killed_worker_loses_nothing(cluster, tmp_path):
         return number
 
     work = [partial(piece, number) for number in range(3)]
-    assert sorted(Pool(2, 0, ExecutionSettings(ray=cluster)).map(work)) == [0, 1, 2]
+    assert sorted(Pool(2, 0, MachineConfig(ray=cluster)).map(work)) == [0, 1, 2]
     (tmp_path / "died").unlink()
     with pytest.raises(slidemix.SlidemixError, match="Finished work is kept"):
-        list(Pool(2, 0, ExecutionSettings()).map(work))
+        list(Pool(2, 0, MachineConfig()).map(work))

@@ -8,7 +8,9 @@ import pandas as pd
 import pytest
 
 import slidemix
-from slidemix.features.reading import read_features, read_header, read_picture
+from slidemix.features.reading import read_header, read_picture
+
+from generated import read_features
 
 
 @pytest.fixture(params=sorted(path.name for path in (Path(__file__).parent / "formats").iterdir()))
@@ -40,7 +42,7 @@ def test_a_slide_is_embedded_as_it_was_and_explained_again(written):
 
 def test_feature_files_open_whole(written):
     slide, cells = read_header(written / "run" / "features" / "s0-1.h5"), read_header(written / "cells.h5")
-    assert (slide.description.encoder, slide.description.mpp, slide.geometry.tile) == ("generated/tiny", 0.5, (64, 64))
+    assert (slide.spec.encoder, slide.spec.mpp, slide.geometry.tile) == ("generated/tiny", 0.5, (64, 64))
     assert slide.coords[-1].tolist() == [192, 128]
     assert read_picture(written / "run" / "features" / "s0-1.h5", "thumbnail").size == (256, 192)
     assert cells.names == [f"{i}.png" for i in range(8)] and read_features(written / "cells.h5").shape == (8, 16)

@@ -10,14 +10,15 @@ from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.preprocessing import scale
 from torchsurv.metrics.cindex import ConcordanceIndex
 
-from slidemix.evaluation.bootstrap import Bootstrap, figure
-from slidemix.evaluation.familiarity import Familiarity
+from slidemix.evaluation.bootstrap import Bootstrap, estimate
+from slidemix.evaluation.ood import OodDetector
+from slidemix.learners.ridge import fit_linear
 from slidemix.tasks.classification import Classification
+from slidemix.tasks.config import TaskConfig
 from slidemix.tasks.regression import Regression
 from slidemix.tasks.survival import Survival
 from slidemix.tasks.targets import Tasks
-from slidemix.tasks.task import DecisionSettings, Fitted
-from slidemix.training.linear import fit_linear
+from slidemix.tasks.task import Calibration
 
 
 def as_targets(values, second=0):
@@ -26,7 +27,7 @@ def as_targets(values, second=0):
 
 def classified(labels, p):
     task = Classification(label="y", classes=[str(c) for c in range(p.shape[1])], ordered=True)
-    fitted = Fitted(prior=[1 / p.shape[1]] * p.shape[1])
+    fitted = Calibration(prior=[1 / p.shape[1]] * p.shape[1])
     return task, pd.DataFrame(task.truth_columns(as_targets(labels)) | task.columns(p, fitted))
 
 
@@ -59,7 +60,7 @@ def test_class_metrics_equal_scikit_learns_with_ties_and_weights(seed, classes, 
 def test_with_one_class_the_undefined_are_marked_and_the_rest_given():
     task, table = classified(np.ones(4), np.array([[0.2, 0.8]] * 3 + [[0.8, 0.2]]))
     draws = Bootstrap("abcd").draws(task, [table.assign(group=list("abcd"))])
-    values = {name: figure(own)["value"] for name, own in draws.items()}
+    values = {name: estimate(own)["value"] for name, own in draws.items()}
     assert [values[name] for name in ("auroc", "balanced_accuracy", "macro_f1", "specificity")] == [None] * 4
     assert values["accuracy"] == values["sensitivity"] == 0.75
     assert values["calibration_error"] == pytest.approx((3 * 0.2 + 0.8) / 4)
@@ -68,7 +69,7 @@ def test_with_one_class_the_undefined_are_marked_and_the_rest_given():
 def test_intervals_match_the_binomial_and_ignore_repeated_slides():
     task, table = classified(np.arange(400) % 2, np.eye(2)[(np.arange(400) % 2) ^ (np.arange(400) < 80)])
     table["group"] = table.index.astype(str)
-    once, thrice = (figure(Bootstrap(t["group"]).draws(task, [t])["accuracy"]) for t in (table, pd.concat([table] * 3)))
+    once, thrice = (estimate(Bootstrap(t["group"]).draws(task, [t])["accuracy"]) for t in (table, pd.concat([table] * 3)))
     assert (once["low"], once["high"]) == pytest.approx((0.8 - 1.96 * 0.02, 0.8 + 1.96 * 0.02), abs=0.006)
     assert thrice == pytest.approx(once)
 
@@ -131,9 +132,7 @@ def test_calibration_mends_overconfidence_and_keeps_its_promises_on_new_patients
     evidence = rng.normal(-1.5, 2, 8000)
     labels, stated = (rng.random(8000) < expit(evidence)).astype(int), expit(3 * evidence + 1)
     estimates, targets = np.c_[1 - stated, stated], as_targets(labels)
-    fitted = task.calibrate(
-        estimates[:2000], targets[:2000], task.fit(targets[:2000]), DecisionSettings(sensitivity=0.9)
-    )
+    fitted = task.calibrate(estimates[:2000], targets[:2000], task.fit(targets[:2000]), TaskConfig(sensitivity=0.9))
     calibrated = task.calibrated(estimates[2000:], fitted)
     assert np.abs(calibrated[:, 1] - expit(evidence[2000:])).mean() < 0.02
     table = pd.DataFrame(task.truth_columns(targets[2000:]) | task.columns(calibrated, fitted))
@@ -145,13 +144,13 @@ def test_calibration_mends_overconfidence_and_keeps_its_promises_on_new_patients
 def test_too_few_patients_make_every_class_plausible():
     task, targets = Classification(label="y", classes=["no", "yes"]), as_targets(np.arange(18) % 2)
     estimates = np.eye(2)[np.arange(18) % 2] * 0.98 + 0.01
-    fitted = task.calibrate(estimates, targets, task.fit(targets), DecisionSettings())
+    fitted = task.calibrate(estimates, targets, task.fit(targets), TaskConfig())
     assert set(task.columns(task.calibrated(estimates, fitted), fitted)["plausible"]) == {"no;yes"}
 
 
 def test_a_rare_class_is_predicted_when_likelier_than_its_share():
     task = Classification(label="y", classes=["common", "rare"])
-    columns = task.columns(np.array([[0.7, 0.3], [0.95, 0.05]]), Fitted(prior=[0.9, 0.1]))
+    columns = task.columns(np.array([[0.7, 0.3], [0.95, 0.05]]), Calibration(prior=[0.9, 0.1]))
     assert list(columns["predicted"]) == ["rare", "common"]
 
 
@@ -169,6 +168,6 @@ def test_unfamiliar_flags_few_of_the_same_cohort_and_nearly_all_of_another():
     rng = np.random.default_rng(0)
     mixing = rng.normal(size=(5, 60))
     means = rng.normal(size=(1200, 5)) @ mixing + 0.3 * rng.normal(size=(1200, 60))
-    familiarity = Familiarity.fit(means[:200], [np.arange(200) % 5 == i for i in range(5)])
-    assert (familiarity.strangeness(means[200:]) > 1).mean() < 0.08
-    assert (familiarity.strangeness(means[200:] + 0.5 * rng.normal(size=60)) > 1).mean() > 0.9
+    detector = OodDetector.fit(means[:200], [np.arange(200) % 5 == i for i in range(5)])
+    assert (detector.ood_score(means[200:]) > 1).mean() < 0.08
+    assert (detector.ood_score(means[200:] + 0.5 * rng.normal(size=60)) > 1).mean() > 0.9

@@ -5,18 +5,21 @@ from torch.nn.functional import cross_entropy
 from torch.testing import assert_close
 
 from slidemix import SlidemixError, build_model
-from slidemix.features.bags import BagCache
+from slidemix.execution.hardware import Hardware
+from slidemix.features.batch import BagBatch
 from slidemix.features.inspection import inspect
-from slidemix.hardware import Hardware
+from slidemix.features.working_set import WorkingSetWriter
+from slidemix.learners.config import TrainingConfig
+from slidemix.learners.learner import TrainingData
+from slidemix.learners.neural.inference import predict
+from slidemix.learners.neural.trainer import Trainer
 from slidemix.models import ensemble
-from slidemix.models.routing import Gate, RoutingSettings
+from slidemix.models.config import MixtureConfig
+from slidemix.models.routing import Gate
 from slidemix.sources import find_sources
 from slidemix.tasks.classification import Classification
 from slidemix.tasks.targets import Tasks
-from slidemix.tasks.task import Fitted
-from slidemix.training.inference import forward_all
-from slidemix.training.loop import Trainer
-from slidemix.training.recipe import TrainingSettings
+from slidemix.tasks.task import TargetStats
 
 import textbook
 from generated import write_bag
@@ -31,13 +34,14 @@ def without_dropout(name, **settings):
 
 
 def make_trainer(folder, model, bags, **settings):
-    """Bag i is of class i % 3. With no room in the cache, every bag is streamed from disk."""
+    """Bag i is of class i % 3."""
     for i, bag in enumerate(bags):
         write_bag(folder / f"{i}.h5", bag)
-    cache = BagCache([[inspect(source).part] for source in find_sources(folder).sources], room_bytes=0)
-    tasks, fitted = Tasks([Classification(label="y", classes=list("abc"))]), [Fitted(prior=[1 / 3] * 3)]
-    targets, cpu = (torch.arange(len(bags)) % 3.0)[:, None, None].repeat(1, 1, 2), Hardware(torch.device("cpu"))
-    return Trainer(model, cache, tasks, fitted, targets, TrainingSettings(**settings), cpu, np.random.default_rng(0))
+    writer, rows = WorkingSetWriter(folder / ".working-set"), list(range(len(bags)))
+    held = writer.finish([[inspect(source, writer).file] for source in find_sources(folder).sources])
+    targets = (np.arange(len(bags)) % 3.0)[:, None, None].repeat(2, axis=2)
+    data = TrainingData(held, targets, [TargetStats(prior=[1 / 3] * 3)], rows, rows, [], 0, TrainingConfig(**settings))
+    return Trainer(model, data, Tasks([Classification(label="y", classes=list("abc"))]), Hardware())
 
 
 @pytest.mark.parametrize("budget", [10_000, 25], ids=["packed", "micro-batches"])
@@ -100,7 +104,7 @@ def test_only_bags_that_go_alone_are_predicted_in_half_precision(tmp_path):
     bags = [torch.randn(n, 6) for n in (3, 2000, 5, 7)]
     trainer = make_trainer(tmp_path, without_dropout("moa-abmil"), bags)
     exact, half = (
-        forward_all(trainer.model, trainer.cache, range(4), Hardware(torch.device("cpu"), dtype)).logits
+        predict(trainer.model, BagBatch.pack(bags), Hardware(dtype=dtype)).logits
         for dtype in (torch.float32, torch.bfloat16)
     )
     assert (exact == half).all(1).tolist() == [True, False, True, True] and half == pytest.approx(exact, abs=0.01)
@@ -121,11 +125,11 @@ def test_inference_has_no_noise_and_runs_only_the_chosen_experts():
 
 
 def test_schedule():
-    gates = [Gate.in_training(epoch, 4, RoutingSettings()) for epoch in (0, 2, 3, 4, 5, 6, 7, 40)]
+    gates = [Gate.in_training(epoch, 4, MixtureConfig()) for epoch in (0, 2, 3, 4, 5, 6, 7, 40)]
     assert [gate.active for gate in gates] == [4, 4, 4, 3, 2, 2, 2, 2]
     assert [gate.noisy for gate in gates] == [False] * 5 + [True] * 3
     assert [gate.temperature for gate in gates[3:]] == pytest.approx([4.6416, 2.1544, 1, 0.95, 0.5], abs=1e-4)
-    assert not Gate.in_training(9, 4, RoutingSettings(gumbel=False)).noise(torch.ones(3, 4)).any()
+    assert not Gate.in_training(9, 4, MixtureConfig(gumbel=False)).noise(torch.ones(3, 4)).any()
 
 
 def test_noise_is_standard_gumbel():

@@ -9,8 +9,9 @@ from torch.nn.functional import cross_entropy
 from torch.testing import assert_close
 
 from slidemix import SlidemixError, build_model
-from slidemix.models.catalogue import AGGREGATORS
-from slidemix.models.cls_tuning import TuningSettings, cls_tuned
+from slidemix.models.cls_tuning import cls_tuned
+from slidemix.models.config import TuningConfig
+from slidemix.registry import AGGREGATORS
 
 import textbook
 
@@ -146,7 +147,7 @@ def test_mistyped_names_get_the_nearest():
 def test_trains_and_predicts_in_bfloat16(name, stored):
     model, labels = small(name.removeprefix("tuned-"), peaks=True), torch.tensor([0, 1, 2])
     if name.startswith("tuned-"):
-        model = cls_tuned(model, 3, TuningSettings())
+        model = cls_tuned(model, 3, TuningConfig())
     each = [bag.to(stored) for bag in bags(1, 7, 30, 2100)]
     with torch.autocast("cpu", torch.bfloat16):
         output = model(each[:3])

@@ -145,9 +145,9 @@ def test_viewer_shows_a_gallery_for_smears(cells, visit):
 def test_viewer_serves_only_its_own_cases_to_its_own_name(slides):
     with slidemix.view(slides.run) as viewer:
 
-        def status(path, host=None):
+        def status(path, host=None, secret=f"/{viewer.secret}"):
             connection = http.client.HTTPConnection(*viewer.server_address)
-            connection.request("GET", path, headers={"Host": host} if host else {})
+            connection.request("GET", secret + path, headers={"Host": host} if host else {})
             return connection.getresponse().status
 
         assert viewer.server_address[0] == "127.0.0.1"
@@ -157,6 +157,8 @@ def test_viewer_serves_only_its_own_cases_to_its_own_name(slides):
             403,
             403,
         ]
+        strangers = [status(path, secret=wrong) for path in ("/", "/cases") for wrong in ("", "/" + viewer.secret[:-1])]
+        assert strangers == [403] * 4 and viewer.secret in viewer.url
         outside = (
             "/case/18",
             "/case/-1",

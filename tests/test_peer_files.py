@@ -9,11 +9,11 @@ import torch
 
 from slidemix.errors import InputError
 from slidemix.features import reading
-from slidemix.features.description import Description
-from slidemix.features.reading import read_features, read_header
+from slidemix.features.reading import read_header
+from slidemix.features.spec import FeatureSpec
 from slidemix.sources import find_sources
 
-from generated import write_bag
+from generated import read_features, write_bag
 
 BAG = np.arange(12, dtype=np.float32).reshape(3, 4)
 CORNERS = np.array([[0, 0], [1, 0], [0, 2]])
@@ -39,7 +39,7 @@ def hdf5(path, attributes=(), **datasets):
 def test_layouts(tmp_path, name, write):
     write(tmp_path / name)
     assert torch.equal(torch.from_numpy(read_features(tmp_path / name)).float(), torch.tensor(BAG))
-    assert read_header(tmp_path / name).description == Description(width=4)
+    assert read_header(tmp_path / name).spec == FeatureSpec(width=4)
 
 
 @pytest.mark.parametrize(
@@ -54,7 +54,7 @@ def test_stamp_coordinates_become_microns(tmp_path, attributes, step, microns):
     hdf5(tmp_path / "s.h5", attributes | {"extractor": "uni"}, feats=BAG, coords=CORNERS * step)
     header = read_header(tmp_path / "s.h5")
     assert header.coords == pytest.approx(CORNERS * microns)
-    assert (header.geometry.unit, header.description) == ("um", Description(width=4, encoder="uni", tile_um=microns))
+    assert (header.geometry.unit, header.spec) == ("um", FeatureSpec(width=4, encoder="uni", tile_um=microns))
 
 
 def test_a_slide_level_vector_is_a_bag_of_one(tmp_path):

@@ -108,7 +108,7 @@ def test_damaged_and_newer_runs_are_refused(features, tmp_path):
     for content, message in [
         (record, "r0-f1-m0.safetensors is missing"),
         (record[:99], "damaged"),
-        ('{"format_version": 2}', "newer slidemix"),
+        ('{"format_version": 99}', "newer slidemix"),
     ]:
         (run / "run.json").write_text(content)
         with pytest.raises(SlidemixError, match=message):
@@ -159,9 +159,9 @@ def test_new_slides_are_embedded_with_the_commit_that_the_run_used(slides, tiny,
     assert len(slidemix.predict(run, tmp_path / "new.tiff", out=tmp_path / "p").predictions) == 1
 
 
-def test_a_cohort_larger_than_the_cache_gets_the_same_predictions(features, tmp_path, monkeypatch):
+def test_a_cohort_read_in_parts_gets_the_same_predictions(features, tmp_path, monkeypatch):
     whole = slidemix.predict(features.run, features.input, out=tmp_path / "whole").predictions
-    monkeypatch.setattr("slidemix.runs.run.CACHE_BYTES", 16_000)
+    monkeypatch.setattr("slidemix.learners.scoring.READ_INSTANCES", 100)
     pd.testing.assert_frame_equal(
         slidemix.predict(features.run, features.input, out=tmp_path / "parts").predictions, whole
     )

@@ -9,16 +9,16 @@ import torch
 import slidemix
 from slidemix import SlidemixError
 from slidemix.cohort.split_files import read_splits
-from slidemix.encoders.catalogue import ENCODERS
 from slidemix.encoders.encoder import Encoder
 from slidemix.errors import InputError
-from slidemix.features.reading import read_features, read_header
-from slidemix.hardware import Hardware
+from slidemix.execution.hardware import Hardware
+from slidemix.features.reading import read_header
+from slidemix.registry import ENCODERS
 from slidemix.slides.opening import open_slide
 from slidemix.slides.reader import Region
 from slidemix.sources import find_sources
-from slidemix.workflows._settings import resolve
-from slidemix.workflows._study import study_of_features
+
+from generated import read_features, study_of_features
 
 
 def test_slides_are_read_or_refused_for_the_right_reason(data, tiny, tmp_path):
@@ -63,10 +63,10 @@ def test_peers_feature_files(data):
 
 
 def test_the_published_clam_split_is_refused(data, tmp_path):
-    settings = resolve({"label": "subtype", "splits": data / "peer-files" / "clam" / "lung_splits_0.csv"})
+    options = {"label": "subtype", "splits": data / "peer-files" / "clam" / "lung_splits_0.csv"}
     with pytest.raises(SlidemixError, match="patients on both sides of the split: TCGA-"):
         study_of_features(
-            data / "tcga" / "lung" / "features", data / "tcga" / "lung" / "labels.csv", settings, tmp_path
+            data / "tcga" / "lung" / "features", data / "tcga" / "lung" / "labels.csv", tmp_path, **options
         )
 
 
@@ -74,10 +74,10 @@ def test_stamps_breast_tables(data, tmp_path):
     stamp, features = data / "peer-files" / "stamp", data / "tcga" / "breast" / "features"
     options = {"label": "ERStatus", "slide_table": stamp / "TCGA-BRCA-DX_SLIDE.csv"}
     with pytest.raises(SlidemixError, match=r"Not Performed.*--classes"):
-        study_of_features(features, stamp / "TCGA-BRCA-DX_CLINI.xlsx", resolve(options), tmp_path)
+        study_of_features(features, stamp / "TCGA-BRCA-DX_CLINI.xlsx", tmp_path, **options)
     study = study_of_features(
-        features, stamp / "TCGA-BRCA-DX_CLINI.xlsx", resolve(options | {"classes": "Negative,Positive"}), tmp_path
+        features, stamp / "TCGA-BRCA-DX_CLINI.xlsx", tmp_path, classes="Negative,Positive", **options
     )
-    assert Counter(fate.file for fate in study.fates if fate.file) == Counter(map(str, features.iterdir()))
-    assert sum("SLIDE.csv" in fate.row for fate in study.fates) == 1133
-    assert len({fate.row.split()[0] for fate in study.fates if fate.row[:1].isdigit()}) == 1097
+    assert Counter(status.file for status in study.statuses if status.file) == Counter(map(str, features.iterdir()))
+    assert sum("SLIDE.csv" in status.row for status in study.statuses) == 1133
+    assert len({status.row.split()[0] for status in study.statuses if status.row[:1].isdigit()}) == 1097

@@ -9,9 +9,10 @@ from PIL import Image, ImageDraw
 from slidemix.errors import InputError
 from slidemix.slides import opening, picture_reader, reader
 from slidemix.slides.cells import read_cell
+from slidemix.slides.config import TilingConfig
 from slidemix.slides.opening import open_slide, scan_mpp
 from slidemix.slides.reader import Region
-from slidemix.slides.tiling import Tiling, plan_tiles
+from slidemix.slides.tiling import plan_tiles
 
 from generated import GLASS, PINK, PURPLE, glass, tissue, write_pyramid
 
@@ -99,7 +100,7 @@ def plan(tmp_path, pixels, scan=2.0, **tiling):
     """Tiles of 64 px, which at 2 µm/px are the usual 128 µm."""
     write_pyramid(tmp_path / "s.tiff", pixels, scan, compression="zlib")
     with open_slide(tmp_path / "s.tiff") as slide:
-        return plan_tiles(slide, scan_mpp(slide, None, None), Tiling(**({"mpp": 2.0, "tile_px": 64} | tiling)))
+        return plan_tiles(slide, scan_mpp(slide, None, None), TilingConfig(**({"mpp": 2.0, "tile_px": 64} | tiling)))
 
 
 def grid(planned):
@@ -218,7 +219,7 @@ def test_a_flat_jpeg_past_pillows_limit_is_read_and_one_past_ours_is_refused(tmp
     Image.fromarray(tissue(300, 400)).save(tmp_path / "s.jpg")
     monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 30_000)
     with open_slide(tmp_path / "s.jpg") as slide:
-        assert len(plan_tiles(slide, (2, 2), Tiling(mpp=2, tile_px=100)).coords) == 12
+        assert len(plan_tiles(slide, (2, 2), TilingConfig(mpp=2, tile_px=100)).coords) == 12
     for module, limit in ((picture_reader, "MAX_PIXELS"), (opening, "MAX_SIDE_PX")):
         with monkeypatch.context() as patch, pytest.raises(InputError, match="over 100 pixels"):
             patch.setattr(module, limit, 100)

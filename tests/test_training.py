@@ -9,15 +9,14 @@ import torch
 from sklearn.metrics import balanced_accuracy_score, roc_auc_score
 
 import slidemix
-from slidemix.features.bags import load_bag
-from slidemix.features.reading import read_features
-from slidemix.models.bags import Bags
-from slidemix.training.augmentation import Variation
-from slidemix.training.job import read_array
-from slidemix.training.loop import WeightAverage
-from slidemix.workflows._settings import resolve
+from slidemix.features.bags import read_bag
+from slidemix.features.batch import BagBatch
+from slidemix.learners.job import read_array
+from slidemix.learners.neural.augmentation import BagAugmentation
+from slidemix.learners.neural.trainer import WeightAverage
+from slidemix.settings import resolve
 
-from generated import QUICK, feature_cohort, write_bag
+from generated import QUICK, feature_cohort, read_features, write_bag
 
 
 def train(folder, table, out, **options):
@@ -61,8 +60,8 @@ def test_scaling_and_checkpoints_come_from_training_and_validation_patients(feat
     run, history = features.run, features.run.table("history.csv")
     for fold in run.record.folds:
         for member in fold.members:
-            expected = np.mean([load_bag(run.bag(row)).mean(0) for row in fold.train(member)], axis=0)
-            assert run.model(member).centre.numpy() == pytest.approx(expected, abs=1e-6)
+            expected = np.mean([read_bag(run.bag(row)).x.numpy().mean(0) for row in fold.train(member)], axis=0)
+            assert run.learner(member).model.centre.numpy() == pytest.approx(expected, abs=1e-6)
             own = history[history["member"] == member.name].set_index("epoch")
             assert own.index[own["chosen"]].item() == own["validation_loss"].loc[6:].idxmin()
             weights = read_array(run.path / "models" / f"{member.name}.safetensors", "validation_expert_weights")
@@ -193,19 +192,19 @@ def test_half_precision_learns_too(features, tmp_path, precision):
 
 
 def test_large_bags_are_never_subsampled():
-    kept = Variation.draw({0: 100, 1: 1000, 2: 1}, 8, resolve({}), np.random.default_rng(0)).kept
+    kept = BagAugmentation.draw({0: 100, 1: 1000, 2: 1}, 8, resolve({}).training, np.random.default_rng(0)).kept
     assert 1 not in kept and 25 <= len(kept[0]) <= 60 and list(kept[2]) == [0]
 
 
 def test_feature_dropout_hides_scaled_features_from_whole_bags():
-    variation = Variation.draw({0: 3, 1: 5}, 2000, resolve({}), np.random.default_rng(0))
-    gains, bags = variation.stacked_gains([0, 1]), [torch.randn(3, 2000), torch.randn(5, 2000)]
+    augmentation = BagAugmentation.draw({0: 3, 1: 5}, 2000, resolve({}).training, np.random.default_rng(0))
+    gains, bags = augmentation.stacked_gains([0, 1]), [torch.randn(3, 2000), torch.randn(5, 2000)]
     assert float((gains == 0).float().mean()) == pytest.approx(0.4, abs=0.03)
     assert float(gains.mean()) == pytest.approx(1, abs=0.05)
     model = slidemix.build_model("abmil", 2000, 2, width=16).eval()
     model.adapt_to(torch.ones(2000), torch.full((2000,), 3.0), standardise=True)
     by_hand = [1 + (bag - 1) * gain for bag, gain in zip(bags, gains, strict=True)]
-    torch.testing.assert_close(model(replace(Bags.pack(bags), gains=gains)).logits, model(by_hand).logits)
+    torch.testing.assert_close(model(replace(BagBatch.pack(bags), gains=gains)).logits, model(by_hand).logits)
 
 
 def test_one_decisive_tile_in_a_large_bag_is_found(tmp_path):

@@ -8,7 +8,7 @@ import math
 import torch
 import torch.nn.functional as F
 
-from slidemix.models.attnmisl import kmeans
+from slidemix.models.aggregators.attnmisl import kmeans
 
 
 def linear(layer, x):
@@ -158,7 +158,7 @@ def gate(logits, epoch, noise, k):
 def mixture(model, x, epoch=None, noise=None):
     """One bag's logits, router probabilities and choice of experts."""
     m = model.aggregator
-    p, active = gate(m.router.decide(m.router.hidden(m.router.project(x).mean(0))), epoch, noise, m.settings.top_k)
+    p, active = gate(m.router.decide(m.router.hidden(m.router.project(x).mean(0))), epoch, noise, m.config.top_k)
     top = p.topk(active).indices
     embeddings = torch.stack([m.to_width[i](embedding(m.experts[i], x)) for i in top])
     logits = model.head((p[top] / p[top].sum()) @ embeddings)
@@ -170,4 +170,4 @@ def mixture_step(model, bags, labels, epoch, noise):
     each = [mixture(model, x, epoch, n) for x, n in zip(bags, noise, strict=True)]
     logits, p, chosen = (torch.stack(part) for part in zip(*each, strict=True))
     balance = p.shape[1] * (chosen.mean(0) * p.mean(0)).sum()
-    return logits, F.cross_entropy(logits, labels) + model.aggregator.settings.balance * balance
+    return logits, F.cross_entropy(logits, labels) + model.aggregator.config.balance * balance

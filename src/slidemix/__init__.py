@@ -9,18 +9,18 @@ from typing import TYPE_CHECKING, Any
 from slidemix.errors import SlidemixError
 
 if TYPE_CHECKING:
-    from slidemix.workflows.check import check
-    from slidemix.workflows.compare import compare
-    from slidemix.workflows.demo import demo
-    from slidemix.workflows.embed import embed
-    from slidemix.workflows.explain import explain
-    from slidemix.workflows.models import build_model, load
-    from slidemix.workflows.predict import predict
-    from slidemix.workflows.report import report
-    from slidemix.workflows.run import run
-    from slidemix.workflows.train import train
-    from slidemix.workflows.tune import tune
-    from slidemix.workflows.view import view
+    from slidemix.api.check import check
+    from slidemix.api.compare import compare
+    from slidemix.api.demo import demo
+    from slidemix.api.embed import embed
+    from slidemix.api.explain import explain
+    from slidemix.api.models import build_model, load
+    from slidemix.api.predict import predict
+    from slidemix.api.report import report
+    from slidemix.api.run import run
+    from slidemix.api.train import train
+    from slidemix.api.tune import tune
+    from slidemix.api.view import view
 
 __all__ = [
     "SlidemixError",
@@ -44,7 +44,7 @@ def __getattr__(name: str) -> Any:
     if name not in __all__:
         raise AttributeError(f"module 'slidemix' has no attribute {name!r}")
     module = "models" if name in ("build_model", "load") else name
-    return getattr(import_module(f"slidemix.workflows.{module}"), name)
+    return getattr(import_module(f"slidemix.api.{module}"), name)
 
 
 def __dir__() -> list[str]:

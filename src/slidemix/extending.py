@@ -1,8 +1,27 @@
-"""What a program needs to add an aggregator or an encoder of its own."""
+"""What a program or a plug-in needs to add an aggregator, a learner, an encoder or a slide reader."""
 
-from slidemix.encoders.catalogue import ENCODERS, EncoderSpec, Preprocessing
-from slidemix.models.aggregator import Aggregator, Pooled, Shape
-from slidemix.models.bags import Bags
-from slidemix.models.catalogue import AGGREGATORS
+from slidemix.encoders.catalogue import EncoderSpec, Preprocessing
+from slidemix.features.batch import BagBatch
+from slidemix.learners.learner import InstanceScores, Learner, Outputs, TrainingData
+from slidemix.models.aggregator import Aggregator, Pooled
+from slidemix.models.config import AggregatorConfig
+from slidemix.registry import AGGREGATORS, ENCODERS, LEARNERS, READERS
+from slidemix.slides.reader import Slide
 
-__all__ = ["AGGREGATORS", "ENCODERS", "Aggregator", "Bags", "EncoderSpec", "Pooled", "Preprocessing", "Shape"]
+__all__ = [
+    "AGGREGATORS",
+    "ENCODERS",
+    "LEARNERS",
+    "READERS",
+    "Aggregator",
+    "AggregatorConfig",
+    "BagBatch",
+    "EncoderSpec",
+    "InstanceScores",
+    "Learner",
+    "Outputs",
+    "Pooled",
+    "Preprocessing",
+    "Slide",
+    "TrainingData",
+]

@@ -15,11 +15,18 @@ FEATURE_FOLDER = "feature folder"
 MARKER = ".slidemix.json"  # in every folder that slidemix writes
 
 
+def partial_path(path: Path) -> Path:
+    return path.with_name(f".{uuid4().hex}{PARTIAL}")
+
+
 @contextmanager
 def atomically(path: Path) -> Iterator[Path]:
-    """Yield a hidden path to write to; it becomes `path` only if the block finishes."""
+    """Yield a hidden path to write to; it becomes `path` only if the block finishes.
+
+    Libraries for this hand out an open file, but tifffile and matplotlib are given a path.
+    """
     path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{uuid4().hex}{PARTIAL}")
+    partial = partial_path(path)
     try:
         yield partial
         partial.replace(path)
@@ -45,20 +52,22 @@ def write_csv(path: Path, table: pd.DataFrame) -> None:
     write_text(path, table.assign(**flags).to_csv(index=False, lineterminator="\n"))
 
 
-def stamp(*parts: Any) -> str:
+def fingerprint(*parts: Any) -> str:
     """A short name for some JSON-like values, which changes when any of them does."""
     return hashlib.sha256(json.dumps(parts, sort_keys=True, default=str).encode()).hexdigest()[:32]
 
 
 def content_digest(paths: Iterable[Path]) -> str:
-    """SHA-256 of one file; of several, the stamp of theirs."""
+    """SHA-256 of one file; of several, the fingerprint of theirs."""
     digests = []
     for path in paths:
         with path.open("rb") as file:
             digests.append(hashlib.file_digest(file, "sha256").hexdigest())
-    return digests[0] if len(digests) == 1 else stamp(digests)
+    return digests[0] if len(digests) == 1 else fingerprint(digests)
 
 
-def times_stamp(paths: Iterable[Path]) -> str:
+def times_fingerprint(paths: Iterable[Path]) -> str:
     """Changes whenever one of the files may have, without reading them."""
-    return stamp([(path, (s := path.stat()).st_size, s.st_mtime_ns, s.st_ctime_ns) for path in paths if path.exists()])
+    return fingerprint(
+        [(path, (s := path.stat()).st_size, s.st_mtime_ns, s.st_ctime_ns) for path in paths if path.exists()]
+    )

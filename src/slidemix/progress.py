@@ -37,28 +37,30 @@ class _PaceColumn(ProgressColumn):
         return Text(_pace(task))
 
 
-_bars = Progress(
-    TextColumn("{task.description}", markup=False),
-    BarColumn(),
-    _PaceColumn(),
-    console=console,
-    transient=True,
-    refresh_per_second=4,
-)
+def _new_bars() -> Progress:
+    return Progress(
+        TextColumn("{task.description}", markup=False),
+        BarColumn(),
+        _PaceColumn(),
+        console=console,
+        transient=True,
+        refresh_per_second=4,
+    )
 
 
 @contextmanager
 def progress(description: str, total: int, unit: str) -> Iterator[Callable[[int], None]]:
     """Yield a function that advances a bar. A log file gets a line now and then instead."""
+    bars = _new_bars()
     if console.is_terminal:
-        _bars.start()
-    task_id = _bars.add_task(description, total=total, unit=unit)
-    task = _bars.tasks[-1]
+        bars.start()
+    task_id = bars.add_task(description, total=total, unit=unit)
+    task = bars.tasks[-1]
     logged = time.monotonic()
 
     def advance(amount: int) -> None:
         nonlocal logged
-        _bars.advance(task_id, amount)
+        bars.advance(task_id, amount)
         if not console.is_terminal and time.monotonic() - logged > LOG_EVERY_SECONDS:
             logged = time.monotonic()
             say(f"{description}: {_pace(task)}")
@@ -66,9 +68,8 @@ def progress(description: str, total: int, unit: str) -> Iterator[Callable[[int]
     try:
         yield advance
     finally:
-        _bars.remove_task(task_id)
-        if console.is_terminal and not _bars.tasks:
-            _bars.stop()
+        if console.is_terminal:
+            bars.stop()
 
 
 def counted(items: Collection[T], description: str, unit: str) -> Iterator[T]:

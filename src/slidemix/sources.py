@@ -12,9 +12,9 @@ from openslide import OpenSlide, OpenSlideError
 from PIL import Image
 
 from slidemix.errors import SlidemixError, some
-from slidemix.fates import Fate
 from slidemix.files import FEATURE_FOLDER, MARKER, read_json
 from slidemix.progress import say
+from slidemix.status import InputStatus
 from slidemix.text import natural_order, refuse_formula, tidy
 
 Kind = Literal["slides", "cells", "features"]
@@ -39,12 +39,17 @@ class Source:
     path: Path
     files: tuple[Path, ...]
 
+    @classmethod
+    def of(cls, id: str, path: Path) -> "Source":
+        return cls(id, path, (path,))
+
 
 @dataclass(frozen=True)
 class Found:
     kind: Kind
+    root: Path
     sources: list[Source]
-    passed_over: list[Fate]
+    passed_over: list[InputStatus]
 
 
 def without_extension(name: str) -> str:
@@ -76,11 +81,11 @@ def find_sources(
     _check_ids(sources)
     claimed = {file for source in sources for file in source.files}
     passed_over = [
-        Fate(f"./{file.name}", "skipped", f"not read as one of the {kind}", str(file))
+        InputStatus(f"./{file.name}", "skipped", f"not read as one of the {kind}", str(file))
         for file in files
         if file not in claimed
     ]
-    return Found(kind, sorted(sources, key=lambda source: natural_order(source.id)), passed_over)
+    return Found(kind, root, sorted(sources, key=lambda source: natural_order(source.id)), passed_over)
 
 
 def _files_under(root: Path, outside: Path | None) -> list[Path]:

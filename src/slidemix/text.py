@@ -5,7 +5,7 @@ import unicodedata
 from urllib.parse import quote
 
 from slidemix.errors import SlidemixError
-from slidemix.files import stamp
+from slidemix.files import fingerprint
 
 _NUMBER = re.compile(r"[+-]?(\d+([.,]\d*)?|[.,]\d+)([eE][+-]?\d+)?")
 _INVISIBLE = dict.fromkeys(map(ord, "\ufeff\u200b\u200e\u200f\x1a"))
@@ -49,4 +49,4 @@ def file_name(text: str) -> str:
     """One path component of its own for any id. Plain ids stay as they are."""
     if re.fullmatch(r"\w([\w .+()-]*[\w)])?", text) and len(text.encode()) <= 200:
         return text
-    return f"{quote(text, safe='').replace('.', '%2E')[:100]}~{stamp(text)[:8]}"
+    return f"{quote(text, safe='').replace('.', '%2E')[:100]}~{fingerprint(text)[:8]}"

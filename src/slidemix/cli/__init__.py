@@ -1,10 +1,14 @@
 """The command line: parse, show progress, print."""
 
 import sys
+from importlib import import_module
 
-from slidemix.cli.commands import app
+from slidemix.cli.app import app
 from slidemix.errors import SlidemixError
 from slidemix.progress import say
+
+for _commands in ("training", "inputs", "cases", "report", "view"):  # in the order of `--help`
+    import_module(f"{__name__}.{_commands}")
 
 REFUSED, INTERRUPTED = 2, 130
 

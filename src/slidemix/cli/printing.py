@@ -9,7 +9,7 @@ from rich.console import Console
 from rich.table import Table
 
 if TYPE_CHECKING:
-    from slidemix.runs.results import Predictions, Results
+    from slidemix.runs.results import Results, SavedPredictions
 
 SOME_FAILED = 3
 MOST_PRINTED_CASES = 20
@@ -33,7 +33,7 @@ def table(header: list[str], rows: Any) -> None:
     _console().print(grid)
 
 
-def figures(results: "Predictions") -> None:
+def figures(results: "SavedPredictions") -> None:
     from slidemix.reporting import prose
     from slidemix.reporting.style import LEADING_METRICS, METRIC_NAMES, with_interval
 
@@ -53,7 +53,7 @@ def figures(results: "Predictions") -> None:
         line(f"Trainable parameters: {parameters['trainable']:,} of {parameters['total']:,}.")
 
 
-def cases(results: "Predictions") -> None:
+def cases(results: "SavedPredictions") -> None:
     predictions = results.predictions
     if len(predictions) <= MOST_PRINTED_CASES:
         table(list(predictions), predictions.to_numpy().tolist())
@@ -67,6 +67,6 @@ def finish(results: "Results", where: str) -> None:
         raise typer.Exit(SOME_FAILED)
 
 
-def finish_with_report(results: "Predictions") -> None:
+def finish_with_report(results: "SavedPredictions") -> None:
     figures(results)
     finish(results, f"Report: {results.path / 'report.html'}")

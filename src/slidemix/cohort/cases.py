@@ -4,10 +4,10 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterable, Sequence
 from typing import TypeVar
 
-from pydantic import BaseModel
+from pydantic import BaseModel, ConfigDict, Field
 from scipy.cluster.hierarchy import DisjointSet
 
-from slidemix.cohort.columns import ColumnSettings
+from slidemix.cohort.config import TableConfig
 from slidemix.cohort.labels import usual_spellings
 from slidemix.cohort.matching import Entry
 from slidemix.errors import SlidemixError, some
@@ -19,12 +19,14 @@ T = TypeVar("T", bound=Hashable)
 class Case(BaseModel):
     """One bag and one prediction: a patient, or with `--unit slide` a slide."""
 
+    model_config = ConfigDict(validate_by_name=True, serialize_by_alias=True)
+
     id: str
     patient: str
     group: str  # the patient, or the first of several who share a slide
     site: str
     files: list[str]  # source ids
-    cells: dict[str, str]
+    values: dict[str, str] = Field(alias="cells")  # from the table
 
 
 def first_of_linked(items: Sequence[T], links: Iterable[tuple[T, T]]) -> dict[T, T]:
@@ -36,7 +38,7 @@ def first_of_linked(items: Sequence[T], links: Iterable[tuple[T, T]]) -> dict[T,
     return {item: firsts.setdefault(sets[item], item) for item in items}
 
 
-def make_cases(entries: list[Entry], settings: ColumnSettings, links: Iterable[tuple[str, str]] = ()) -> list[Case]:
+def make_cases(entries: list[Entry], config: TableConfig, links: Iterable[tuple[str, str]] = ()) -> list[Case]:
     """`links` are pairs of patients who share content."""
     patients = sorted({entry.patient for entry in entries}, key=lambda name: (natural_order(name), name))
     _refuse_two_spellings(entries)
@@ -44,7 +46,7 @@ def make_cases(entries: list[Entry], settings: ColumnSettings, links: Iterable[t
     sites = usual_spellings(entry.site for entry in entries)
     members = defaultdict(list)
     for entry in entries:
-        members[entry.patient if settings.unit == "patient" else entry.source.id].append(entry)
+        members[entry.patient if config.unit == "patient" else entry.source.id].append(entry)
     return [
         Case(
             id=name,
@@ -52,7 +54,7 @@ def make_cases(entries: list[Entry], settings: ColumnSettings, links: Iterable[t
             group=groups[own[0].patient],
             site="+".join(sorted({sites[entry.site] for entry in own if entry.site})),
             files=[entry.source.id for entry in own],
-            cells={column: _agreed(own, column, settings) for column in own[0].cells},
+            values={column: _agreed(own, column, config) for column in own[0].values},
         )
         for name, own in sorted(members.items(), key=lambda item: (natural_order(item[0]), item[0]))
     ]
@@ -69,10 +71,10 @@ def _refuse_two_spellings(entries: list[Entry]) -> None:
             )
 
 
-def _agreed(entries: list[Entry], column: str, settings: ColumnSettings) -> str:
-    values = {spelling_key(entry.cells[column]): entry.cells[column] for entry in entries if entry.cells[column]}
-    if len(values) > 1 and column not in settings.covariates:
-        about_folds = column in (settings.fold_column, settings.split_column)
+def _agreed(entries: list[Entry], column: str, config: TableConfig) -> str:
+    values = {spelling_key(entry.values[column]): entry.values[column] for entry in entries if entry.values[column]}
+    if len(values) > 1 and column not in config.covariates:
+        about_folds = column not in config.carried()
         raise SlidemixError(
             f"Patient {entries[0].patient!r} has different values in column {column!r}: {some(values.values())} "
             f"(rows {some(entry.row for entry in entries)}). "

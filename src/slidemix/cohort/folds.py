@@ -2,14 +2,14 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from pathlib import Path, PureWindowsPath
+from pathlib import PureWindowsPath
 
 import numpy as np
-from pydantic import BaseModel, Field, NonNegativeInt, PositiveInt
+from pydantic import BaseModel
 from sklearn.model_selection import StratifiedGroupKFold
 
 from slidemix.cohort.cases import Case, first_of_linked
-from slidemix.cohort.columns import ColumnSettings
+from slidemix.cohort.config import FoldConfig
 from slidemix.cohort.labels import usual_spellings
 from slidemix.cohort.split_files import SIDES, Split, read_splits
 from slidemix.errors import SlidemixError, some
@@ -17,15 +17,6 @@ from slidemix.sources import without_extension
 from slidemix.text import natural_order, spelling_key
 
 INNER_FOLDS = 5
-
-
-class FoldSettings(ColumnSettings):
-    folds: int = Field(5, ge=2)
-    splits: Path | None = None
-    hold_out_sites: bool = False
-    repeats: PositiveInt = 1
-    seeds: PositiveInt = 1
-    seed: NonNegativeInt = 0
 
 
 class Member(BaseModel):
@@ -50,10 +41,10 @@ class Fold(BaseModel):
         return sorted(set(self.pool) - set(member.validation))
 
 
-def deal(
-    cases: Sequence[Case], strata: np.ndarray, rows: Sequence[int], hands: int, seed: Sequence[int]
+def stratified_group_split(
+    cases: Sequence[Case], strata: np.ndarray, rows: Sequence[int], folds: int, seed: Sequence[int]
 ) -> list[list[int]]:
-    """Deal groups out like cards, sorted by class and then site, so that each hand gets its share of both."""
+    """Share groups out in turn, sorted by class and then site. scikit-learn's splitters balance only one of the two."""
     frequency = Counter(strata[list(rows)])
     groups = defaultdict(list)
     for row in rows:
@@ -62,28 +53,28 @@ def deal(
     shuffled = [members[i] for i in np.random.default_rng(seed).permutation(len(members))]
     # A patient whose slides differ counts as the rarest of their classes.
     shuffled.sort(key=lambda own: (min((frequency[strata[row]], strata[row]) for row in own), cases[own[0]].site))
-    hands = min(hands, len(shuffled))
-    return [sorted(row for own in shuffled[hand::hands] for row in own) for hand in range(hands)]
+    folds = min(folds, len(shuffled))
+    return [sorted(row for own in shuffled[fold::folds] for row in own) for fold in range(folds)]
 
 
-def make_folds(cases: list[Case], strata: np.ndarray, settings: FoldSettings) -> list[Fold]:
-    given = [settings.splits, settings.fold_column or settings.split_column, settings.hold_out_sites]
+def make_folds(cases: list[Case], strata: np.ndarray, config: FoldConfig) -> list[Fold]:
+    given = [config.splits, config.fold_column or config.split_column, config.hold_out_sites]
     if sum(map(bool, given)) > 1:
         raise SlidemixError("Use only one of --splits, --hold-out-sites and the fold or split columns.")
     folds = []
-    for repeat in range(settings.repeats):
-        for position, (name, (pool, test, validations)) in enumerate(_sides(cases, strata, settings, repeat).items()):
+    for repeat in range(config.repeats):
+        for position, (name, (pool, test, validations)) in enumerate(_sides(cases, strata, config, repeat).items()):
             _check_sides(
                 name, cases, [sorted(set(pool).difference(*validations.values())), *validations.values(), test]
             )
             if not test or len({cases[row].group for row in pool}) < 2:
                 raise SlidemixError(f"Fold {name} leaves nobody to test, or too few to train on. Check the split.")
-            seed = [settings.seed, repeat, position]
+            seed = [config.seed, repeat, position]
             if validations:
-                planned = [(part, held) for part, held in validations.items() for _ in range(settings.seeds)]
+                planned = [(part, held) for part, held in validations.items() for _ in range(config.seeds)]
             else:
-                inner = deal(cases, strata, pool, INNER_FOLDS, [*seed, 1])
-                planned = [(name, inner[i % len(inner)]) for i in range(settings.seeds)]
+                inner = stratified_group_split(cases, strata, pool, INNER_FOLDS, [*seed, 1])
+                planned = [(name, inner[i % len(inner)]) for i in range(config.seeds)]
             seeds = np.random.SeedSequence([*seed, 2]).generate_state(len(planned)).tolist()
             members = [
                 Member(name=f"r{repeat}-f{position}-m{i}", reported_as=part, seed=seeds[i], validation=held)
@@ -96,36 +87,37 @@ def make_folds(cases: list[Case], strata: np.ndarray, settings: FoldSettings) ->
 Sides = tuple[list[int], list[int], dict[str, list[int]]]  # pool, test, and any given validation sets
 
 
-def _sides(cases: list[Case], strata: np.ndarray, settings: FoldSettings, repeat: int) -> dict[str, Sides]:
-    if settings.splits:
-        return {name: _from_split(name, split, cases) for name, split in read_splits(settings.splits).items()}
+def _sides(cases: list[Case], strata: np.ndarray, config: FoldConfig, repeat: int) -> dict[str, Sides]:
+    if config.splits:
+        return {name: _from_split(name, split, cases) for name, split in read_splits(config.splits).items()}
     everyone = list(range(len(cases)))
-    pool = [row for row in everyone if _side(cases[row], settings.split_column) != "test"]
-    if settings.fold_column:
-        parts = _from_column(cases, pool, settings.fold_column)
-    elif settings.hold_out_sites:
-        parts = _by_site(cases, strata, settings.folds, settings.seed + repeat)
+    pool = [row for row in everyone if _side(cases[row], config.split_column) != "test"]
+    if config.fold_column:
+        parts = _from_column(cases, pool, config.fold_column)
+    elif config.hold_out_sites:
+        parts = _by_site(cases, strata, config.folds, config.seed + repeat)
     else:
         parts = {
-            str(i): hand for i, hand in enumerate(deal(cases, strata, pool, settings.folds, [settings.seed, repeat]))
+            str(i): rows
+            for i, rows in enumerate(stratified_group_split(cases, strata, pool, config.folds, [config.seed, repeat]))
         }
-    if settings.split_column:
+    if config.split_column:
         return {"test": (pool, sorted(set(everyone) - set(pool)), parts)}
     return {name: (sorted(set(everyone) - set(test)), test, {}) for name, test in parts.items()}
 
 
 def _side(case: Case, column: str | None) -> str:
-    if column and spelling_key(case.cells[column]) not in SIDES:
-        raise SlidemixError(f"{case.id!r} has {case.cells[column]!r} in column {column!r}. Write train, val or test.")
-    return SIDES[spelling_key(case.cells[column])] if column else "train"
+    if column and spelling_key(case.values[column]) not in SIDES:
+        raise SlidemixError(f"{case.id!r} has {case.values[column]!r} in column {column!r}. Write train, val or test.")
+    return SIDES[spelling_key(case.values[column])] if column else "train"
 
 
 def _from_column(cases: list[Case], rows: list[int], column: str) -> dict[str, list[int]]:
-    parts, names = defaultdict(list), usual_spellings(case.cells[column] for case in cases)
+    parts, names = defaultdict(list), usual_spellings(case.values[column] for case in cases)
     for row in rows:
-        if not cases[row].cells[column]:
+        if not cases[row].values[column]:
             raise SlidemixError(f"{cases[row].id!r} has no fold in column {column!r}. Give it one.")
-        parts[names[cases[row].cells[column]]].append(row)
+        parts[names[cases[row].values[column]]].append(row)
     if len(parts) < 2 or (len(parts) <= 3 and set(map(spelling_key, parts)) <= set(SIDES)):
         raise SlidemixError(
             f"Column {column!r} holds {some(parts)}, not two or more folds. For train and test, use --split-column."

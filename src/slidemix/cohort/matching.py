@@ -2,18 +2,18 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
-from pathlib import PureWindowsPath
+from pathlib import Path, PureWindowsPath
 
 import pandas as pd
 
-from slidemix.cohort.columns import MPP_COLUMNS, USUAL_PATIENT_COLUMNS, USUAL_SITE_COLUMNS, ColumnSettings
+from slidemix.cohort.config import MPP_COLUMNS, USUAL_PATIENT_COLUMNS, USUAL_SITE_COLUMNS, TableConfig
 from slidemix.cohort.tables import Table, TableLike, read_table
 from slidemix.errors import SlidemixError, some
-from slidemix.fates import Fate
 from slidemix.sources import Source, without_extension
+from slidemix.status import InputStatus
 from slidemix.text import is_formula, number, refuse_formula, spelling_key, tidy
 
 _TCGA_PATIENT = re.compile(r"TCGA-\w\w-\w{4}(?=-)")
@@ -27,17 +27,20 @@ class Entry:
     row: str
     patient: str
     site: str
-    cells: dict[str, str]  # of the columns that the settings name, under those names
+    values: dict[str, str]  # of the columns that the settings name, under those names
     slide_mpp: float | None = None
+    image: Path | None = None  # the slide or cell folder, once `source` is its feature file
 
-    def fate(self, reason: str = "") -> Fate:
-        return Fate(self.source.id, "skipped" if reason else "used", reason, str(self.source.path), self.row)
+    def status(self, reason: str = "") -> InputStatus:
+        return InputStatus(
+            self.source.id, "skipped" if reason else "used", reason, str(self.image or self.source.path), self.row
+        )
 
 
 @dataclass(frozen=True)
 class Matched:
     entries: list[Entry]
-    left_over: list[Fate]
+    left_over: list[InputStatus]
     columns: dict[str, str | None]  # the chosen id, patient and site columns
 
     def __str__(self) -> str:
@@ -50,13 +53,13 @@ class Matched:
         return f"Ids from column {self.columns['id']!r}, {patients}{sites}."
 
 
-def read_cohort_table(table: TableLike, settings: ColumnSettings) -> Table:
+def read_cohort_table(table: TableLike, config: TableConfig, fold_columns: Sequence[str] = ()) -> Table:
     """The table, with a row per file if a second table maps files to patients."""
-    clinical = read_table(table, settings.label, settings.sheet)
-    if settings.slide_table is None:
+    clinical = read_table(table, config.label, config.sheet)
+    if config.slide_table is None:
         return clinical
-    usual = [settings.patient] if settings.patient else USUAL_PATIENT_COLUMNS
-    slides = read_table(settings.slide_table, usual)
+    usual = [config.patient] if config.patient else USUAL_PATIENT_COLUMNS
+    slides = read_table(config.slide_table, usual)
     shared = [name for name in usual if clinical.find(name) and slides.find(name)]
     key, slide_key = clinical.first_of(shared), slides.first_of(shared)
     if key is None or slide_key is None:
@@ -77,18 +80,18 @@ def read_cohort_table(table: TableLike, settings: ColumnSettings) -> Table:
     # The column that joins the tables is the patient, whichever other usual names they hold.
     rivals = set(filter(None, map(table.find, usual))) - {
         key,
-        *map(table.find, [*settings.carried(), settings.id or ""]),
+        *map(table.find, [*config.carried(), *fold_columns, config.id or ""]),
     }
     return replace(table, cells=joined.drop(columns=list(rivals)))
 
 
-def match(table: Table, sources: list[Source], settings: ColumnSettings) -> Matched:
-    carried = {name: table.column(name) for name in settings.carried()}
+def match(table: Table, sources: list[Source], config: TableConfig, fold_columns: Sequence[str] = ()) -> Matched:
+    carried = {name: table.column(name) for name in [*config.carried(), *fold_columns]}
     find = _finder(sources)
-    id_column = table.column(settings.id) if settings.id else _id_column(table, sources, find, carried)
-    patient_column = table.column(settings.patient) if settings.patient else table.first_of(USUAL_PATIENT_COLUMNS)
-    site_column = table.column(settings.site) if settings.site else table.first_of(USUAL_SITE_COLUMNS)
-    if not settings.site and site_column in [carried[label] for label in settings.label]:
+    id_column = table.column(config.id) if config.id else _id_column(table, sources, find, carried)
+    patient_column = table.column(config.patient) if config.patient else table.first_of(USUAL_PATIENT_COLUMNS)
+    site_column = table.column(config.site) if config.site else table.first_of(USUAL_SITE_COLUMNS)
+    if not config.site and site_column in [carried[label] for label in config.label]:
         site_column = None
     mpp_column = table.first_of(MPP_COLUMNS)
     used = dict.fromkeys(filter(None, [id_column, patient_column, site_column, mpp_column, *carried.values()]))
@@ -102,7 +105,7 @@ def match(table: Table, sources: list[Source], settings: ColumnSettings) -> Matc
         if source is None:
             shown = f"'{name or patient}" if is_formula(name or patient) else name or patient
             left_over.append(
-                Fate(shown, "skipped", "no file has this id" if name else "the row has no id", row=str(row))
+                InputStatus(shown, "skipped", "no file has this id" if name else "the row has no id", row=str(row))
             )
             continue
         for column in filter(None, [patient_column, site_column, *carried.values()]):
@@ -116,13 +119,15 @@ def match(table: Table, sources: list[Source], settings: ColumnSettings) -> Matc
         )
         if earlier := entries.get(source.id):
             _refuse_conflict(earlier, entry, table.name)
-            left_over.append(entry.fate(f"it repeats row {earlier.row}"))
+            left_over.append(entry.status(f"it repeats row {earlier.row}"))
         else:
             entries[source.id] = entry
     if not entries:
         raise _no_match(table, sources, f"column {id_column!r}")
-    left_over += [Fate(s.id, "skipped", "no row has this id", str(s.path)) for s in sources if s.id not in entries]
-    left_over += [entry.fate("the row has no patient") for entry in entries.values() if not entry.patient]
+    left_over += [
+        InputStatus(s.id, "skipped", "no row has this id", str(s.path)) for s in sources if s.id not in entries
+    ]
+    left_over += [entry.status("the row has no patient") for entry in entries.values() if not entry.patient]
     # In the files' order, so that sorting the table changes nothing.
     ordered = [entries[s.id] for s in sources if s.id in entries and entries[s.id].patient]
     return Matched(ordered, left_over, {"id": id_column, "patient": patient_column, "site": site_column})
@@ -209,7 +214,7 @@ def _mpp(cell: str, where: str) -> float | None:
 
 
 def _refuse_conflict(first: Entry, second: Entry, table: str) -> None:
-    values = [[entry.patient, *map(spelling_key, entry.cells.values())] for entry in (first, second)]
+    values = [[entry.patient, *map(spelling_key, entry.values.values())] for entry in (first, second)]
     if values[0] != values[1]:
         raise SlidemixError(
             f"{table}: rows {first.row} and {second.row} both name {first.source.id!r} but differ. Remove the wrong "

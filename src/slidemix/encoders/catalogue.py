@@ -1,4 +1,4 @@
-"""The encoders, as rows of data. A new one is a new entry in `ENCODERS`."""
+"""The encoders, as rows of data. A new one is a new entry in `_ROWS`."""
 
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
@@ -39,6 +39,8 @@ class EncoderSpec:
     arguments: dict[str, Any] = field(default_factory=dict, hash=False)
     gated: bool = False
     revision: str | None = None  # a commit of the repository
+    tile_px: int = 256  # the tiles that its makers state, which are the default
+    mpp: float = 0.5
 
 
 _CROPPED = Preprocessing(interpolation="bicubic", resize_px=256)
@@ -78,7 +80,7 @@ def _lunit(patch: int, gflops: float) -> EncoderSpec:
     return EncoderSpec(f"1aurent/{architecture}.lunit_dino", architecture, *row)
 
 
-ENCODERS: dict[str, EncoderSpec] = {
+_ROWS: dict[str, EncoderSpec] = {
     "resnet18": EncoderSpec("timm/resnet18.a1_in1k", "resnet18", 512, "Apache-2.0", 47, 3.6, readout="pooled"),
     "resnet50-clam": EncoderSpec("timm/resnet50.tv_in1k", "resnet50", 1024, "BSD-3-Clause", 102, 6.6, readout="layer3"),
     "dinov2-small": EncoderSpec("facebook/dinov2-small", None, 384, "Apache-2.0", 88, 12, _CROPPED),
@@ -160,6 +162,8 @@ ENCODERS: dict[str, EncoderSpec] = {
     "dinobloom-l": _dinobloom("large", 1024, 1210, 162),
     "dinobloom-g": _dinobloom("giant", 1536, 4540, 600),
 }
+_ON_224_PX = ("midnight", "phikon", "virchow", "h-optimus", "h0-mini", "lunit")
+BUILT_IN = {name: replace(row, tile_px=224) if name.startswith(_ON_224_PX) else row for name, row in _ROWS.items()}
 
 DEFAULT_ENCODERS = {"slides": "midnight", "cells": "dinobloom-b"}
 LIGHTER_ENCODERS = {"slides": "kaiko-vits16, dinov2-small or resnet18", "cells": "dinobloom-s or resnet18"}

@@ -12,9 +12,9 @@ from slidemix.encoders.catalogue import EncoderSpec
 from slidemix.encoders.hub import fetch, weights_file
 from slidemix.encoders.loaders import Network, load_network
 from slidemix.errors import InputError, SlidemixError
+from slidemix.execution.hardware import Hardware
+from slidemix.features.batch import sent_to
 from slidemix.files import content_digest
-from slidemix.hardware import Hardware
-from slidemix.models.bags import sent_to
 
 
 class Encoder:

@@ -8,10 +8,11 @@ from typing import Any
 import huggingface_hub
 from huggingface_hub.errors import GatedRepoError, HFValidationError
 
-from slidemix.encoders.catalogue import ENCODERS, EncoderSpec, Preprocessing
+from slidemix.encoders.catalogue import EncoderSpec, Preprocessing
 from slidemix.errors import SlidemixError, unknown
 from slidemix.files import read_json
 from slidemix.progress import say
+from slidemix.registry import ENCODERS
 
 WEIGHT_FILES = ("model.safetensors", "pytorch_model.bin")
 LARGE_MEGABYTES = 300

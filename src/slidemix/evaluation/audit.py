@@ -8,7 +8,7 @@ import pandas as pd
 
 from slidemix.cohort.cases import Case
 from slidemix.cohort.labels import reads_as_missing, usual_spellings
-from slidemix.evaluation.bootstrap import Bootstrap, figure, split_by
+from slidemix.evaluation.bootstrap import Bootstrap, estimate, split_by
 from slidemix.tasks.task import Task
 from slidemix.text import number
 
@@ -45,7 +45,7 @@ def shortcut_inputs(cases: Sequence[Case], sizes: Sequence[int], covariates: Seq
     if len(set(sizes)) > 1:
         inputs["bag size"] = _design([], np.log(sizes))
     for name in covariates:
-        if len(set(values := [case.cells[name] for case in cases])) > 1:
+        if len(set(values := [case.values[name] for case in cases])) > 1:
             inputs[name] = _design(values, _numbers(values))
     return {f"{name} alone": x for name, x in inputs.items()}
 
@@ -54,7 +54,7 @@ def subgroups(cases: Sequence[Case], covariates: Sequence[str]) -> dict[str, dic
     """Each case's level of each covariate; a measurement is cut at its median."""
     groups = {}
     for name in covariates:
-        levels = _levels([case.cells[name] for case in cases])
+        levels = _levels([case.values[name] for case in cases])
         if (numbers := _numbers(levels)) is not None:
             cut = np.nanmedian(numbers)
             levels = ["" if np.isnan(x) else f"above {cut:g}" if x > cut else f"up to {cut:g}" for x in numbers]
@@ -73,7 +73,7 @@ def audit(task: Task, model: pd.DataFrame, others: Mapping[str, pd.DataFrame]) -
     ours, results = draws(model), {}
     for name, table in others.items():
         theirs = draws(table)
-        own, lead = figure(theirs), figure(ours - theirs)
+        own, lead = estimate(theirs), estimate(ours - theirs)
         beats_chance = own["low"] is not None and own["low"] > task.chance
         close = (lead["low"] or 0) <= 0 or theirs[:, 0].mean() - task.chance >= ABOUT_AS_WELL * (
             ours[:, 0].mean() - task.chance

@@ -9,11 +9,14 @@ from slidemix.tasks.task import Task, ratio
 
 RESAMPLES = 1000
 
-Figure = dict[str, float | None]  # value, low, high; None where undefined
+Estimate = dict[str, float | None]  # value, low, high; None where undefined
 
 
 class Bootstrap:
-    """The same patients always give the same resamples, which pairs any two sets of predictions."""
+    """The same patients always give the same resamples, which pairs any two sets of predictions.
+
+    SciPy's bootstrap calls a metric once per resample; here every resample is a row of weights in one product.
+    """
 
     def __init__(self, groups: Iterable[str]) -> None:
         self._groups = pd.Index(sorted(set(groups)))
@@ -31,7 +34,7 @@ def mean_of_defined(draws: np.ndarray) -> np.ndarray:
     return ratio(np.nansum(draws, axis=0), np.isfinite(draws).sum(0))
 
 
-def figure(draws: np.ndarray) -> Figure:
+def estimate(draws: np.ndarray) -> Estimate:
     """The mean over the tables where it is defined, with its 95% interval and its spread between them."""
     mean = mean_of_defined(draws)
     value, resampled = float(mean[0]), mean[1:][np.isfinite(mean[1:])]

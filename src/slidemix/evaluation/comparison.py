@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from slidemix.evaluation.bootstrap import Bootstrap, figure, mean_of_defined, split_by
+from slidemix.evaluation.bootstrap import Bootstrap, estimate, mean_of_defined, split_by
 from slidemix.tasks.task import Task
 
 AVERAGE = "average over tasks"
@@ -50,7 +50,7 @@ def compare_predictions(
 def _row(
     task: str, model: str, metric: str, draws: np.ndarray, baseline: np.ndarray, lower_is_better: bool
 ) -> dict[str, Any]:
-    own, base, difference = figure(draws), figure(baseline)["value"], figure(draws - baseline)
+    own, base, difference = estimate(draws), estimate(baseline)["value"], estimate(draws - baseline)
     value, low, high = difference["value"], difference["low"] or 0, difference["high"] or 0
     verdict = "no measurable difference"
     if low > 0 or high < 0:

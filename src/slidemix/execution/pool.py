@@ -1,16 +1,22 @@
 """Running pieces of work side by side. Each piece writes its own file, so a lost worker loses one piece at most."""
 
+import os
+import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import as_completed
 from concurrent.futures.process import BrokenProcessPool
+from contextlib import suppress
 from dataclasses import dataclass
+from multiprocessing.connection import Connection
 from typing import Any, TypeVar
 
 import loky
 import torch
 
+from slidemix import registry
 from slidemix.errors import SlidemixError
-from slidemix.hardware import Hardware, HardwareSettings, cores
+from slidemix.execution.config import MachineConfig
+from slidemix.execution.hardware import Hardware, cores
 from slidemix.progress import console
 
 T = TypeVar("T")
@@ -23,69 +29,79 @@ DIED = (
 )
 
 
-class ExecutionSettings(HardwareSettings):
-    ray: str | None = None
-
-
 @dataclass(frozen=True)
 class Pool:
     workers: int
     gpus: int
-    settings: ExecutionSettings
+    config: MachineConfig
 
     @classmethod
-    def choose(cls, settings: ExecutionSettings, pieces: int, *, worth_starting: bool) -> "Pool":
+    def choose(cls, config: MachineConfig, pieces: int, *, worth_starting: bool) -> "Pool":
         """One process per GPU or per core: separate processes use cores far better than threads do.
 
         `pieces` counts finished work too, so that a resumed run computes exactly as an unbroken one.
         """
-        device = Hardware.choose(settings).device
+        device = Hardware.choose(config).device
         gpus = torch.cuda.device_count() if device.type == "cuda" and device.index is None else 0
         automatic = min(cores(), MOST_CPU_WORKERS) if device.type == "cpu" else max(gpus, 1)
-        workers = settings.workers or (automatic if worth_starting else 1)
-        return cls(max(1, min(workers, pieces)), gpus, settings)
+        workers = config.workers or (automatic if worth_starting else 1)
+        return cls(max(1, min(workers, pieces)), gpus, config)
 
     @property
     def is_here(self) -> bool:
-        return self.workers == 1 and not self.settings.ray
+        return self.workers == 1 and not self.config.ray
 
     def map(self, work: Sequence[Callable[[], T]], piece_bytes: int = 0) -> Iterator[T]:
         """Results, as they come. A cluster sets `piece_bytes` of memory aside for each piece."""
         if self.is_here or not work:
             return (piece() for piece in work)
-        if self.settings.ray:
-            return _on_ray(work, self.settings, PROCESS_BYTES + piece_bytes)
+        if self.config.ray:
+            return _on_ray(work, self.config, PROCESS_BYTES + piece_bytes)
         return self._in_processes(work)
 
     def _in_processes(self, work: Sequence[Callable[[], T]]) -> Iterator[T]:
         """They end with the work, and so give back their memory."""
-        threads, gpus = max(1, cores() // self.workers), loky.backend.get_context().SimpleQueue()
+        context = loky.backend.get_context()
+        threads, gpus = max(1, cores() // self.workers), context.SimpleQueue()
+        lifeline, held = context.Pipe(duplex=False)
         for worker in range(self.workers):
             gpus.put(worker % self.gpus if self.gpus else None)
         limits = {f"{library}_NUM_THREADS": str(threads) for library in ("OMP", "MKL", "OPENBLAS")}
-        executor = loky.ProcessPoolExecutor(self.workers, initializer=_take_gpu, initargs=(gpus,), env=limits)
+        executor = loky.ProcessPoolExecutor(self.workers, initializer=_start, initargs=(gpus, lifeline), env=limits)
+        assigned = registry.assignments()
         try:
-            for done in as_completed([executor.submit(_in_worker, piece, threads) for piece in work]):
+            for done in as_completed([executor.submit(_in_worker, piece, threads, assigned) for piece in work]):
                 yield done.result()
         except BrokenProcessPool as error:
             raise SlidemixError(DIED) from error
         finally:
             executor.shutdown(kill_workers=True)
+            held.close()
+            lifeline.close()
 
 
-def _take_gpu(gpus: Any) -> None:
+def _end_with_command(lifeline: Connection) -> None:
+    """The system closes the other end however the command ends, even when it is killed."""
+    with suppress(EOFError, OSError):
+        lifeline.recv()
+    os._exit(1)
+
+
+def _start(gpus: Any, lifeline: Connection) -> None:
+    threading.Thread(target=_end_with_command, args=(lifeline,), daemon=True).start()
     gpus.put(gpu := gpus.get())  # back again, for a worker that replaces another
     if gpu is not None:
         torch.cuda.set_device(gpu)
 
 
-def _in_worker(piece: Callable[[], T], threads: int) -> T:
+def _in_worker(piece: Callable[[], T], threads: int, assigned: dict[str, dict[str, Any]]) -> T:
+    registry.adopt(assigned)
     console.quiet = True
     torch.set_num_threads(threads)
     return piece()
 
 
-def _on_ray(work: Sequence[Callable[[], T]], settings: ExecutionSettings, piece_bytes: int) -> Iterator[T]:
+def _on_ray(work: Sequence[Callable[[], T]], config: MachineConfig, piece_bytes: int) -> Iterator[T]:
     try:
         import ray
     except ImportError as error:
@@ -93,17 +109,17 @@ def _on_ray(work: Sequence[Callable[[], T]], settings: ExecutionSettings, piece_
     connected_here = not ray.is_initialized()
     try:
         if connected_here:
-            ray.init(address=settings.ray, log_to_driver=False)
+            ray.init(address=config.ray, log_to_driver=False)
     except (ConnectionError, ValueError) as error:
-        raise SlidemixError(f"There is no Ray cluster at {settings.ray}. Start one with `ray start --head`.") from error
+        raise SlidemixError(f"There is no Ray cluster at {config.ray}. Start one with `ray start --head`.") from error
     running: list[Any] = []
     try:
-        needs = ray_needs([node["Resources"] for node in ray.nodes() if node["Alive"]], settings.device, piece_bytes)
+        needs = ray_needs([node["Resources"] for node in ray.nodes() if node["Alive"]], config.device, piece_bytes)
         remote: Any = ray.remote(max_calls=0, **needs)(_in_worker)
         waiting = list(reversed(work))
         while waiting or running:
-            while waiting and len(running) < (settings.workers or len(work)):
-                running.append(remote.remote(waiting.pop(), needs["num_cpus"]))
+            while waiting and len(running) < (config.workers or len(work)):
+                running.append(remote.remote(waiting.pop(), needs["num_cpus"], registry.assignments()))
             [done], running = ray.wait(running)
             yield ray.get(done)
     except ray.exceptions.RayTaskError as error:

@@ -1,26 +1,29 @@
 """A case's bag: its files joined, in an order that does not depend on how they were written."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+import torch
 from pydantic import BaseModel
 
 from slidemix.errors import InputError, SlidemixError
-from slidemix.features.reading import Header, read_features, read_header
-from slidemix.files import stamp
-from slidemix.progress import progress
+from slidemix.features.batch import BagBatch, joined
+from slidemix.features.reading import Header, read_file
+from slidemix.files import fingerprint
 
-CACHE_BYTES = 4 * 2**30
+CHUNK_VALUES = 2**18  # what stays in a core's cache
 
 
-class Part(BaseModel):
+class FeatureFile(BaseModel):
     """One feature file's share of a bag."""
 
     id: str
     path: Path
     digest: str  # of the features, in any order
     origin_digest: str | None = None  # of the slide or the cells
+    sketch: str | None = None  # nearly the same for a near copy
     instances: int
     cell_sample: list[str] = []  # the smallest pixel digests: the same few for any copy of most of these cells
     dropped: list[int] = []  # rows that repeat other cells
@@ -29,72 +32,77 @@ class Part(BaseModel):
     def digests(self) -> set[str]:
         return {self.digest, self.origin_digest or self.digest}
 
+    @property
+    def size(self) -> int:
+        return self.instances - len(self.dropped)
+
     def rows(self, header: Header) -> np.ndarray:
         """The file's rows that the bag holds: tiles in raster order, cells as they come."""
         order = np.arange(header.instances) if header.coords is None else np.lexsort(header.coords.T)
         return order[~np.isin(order, self.dropped)] if self.dropped else order
 
 
-Bag = Sequence[Part]
+Bag = Sequence[FeatureFile]
 
 
 def bag_name(bag: Bag) -> str:
-    return stamp([(part.digest, part.dropped) for part in bag])
+    return fingerprint([(file.digest, file.dropped) for file in bag])
 
 
 def bag_size(bag: Bag) -> int:
-    return sum(part.instances - len(part.dropped) for part in bag)
+    return sum(file.size for file in bag)
 
 
-def load_bag(bag: Bag) -> np.ndarray:
-    arrays = []
-    for part in bag:
+def places_of(header: Header, rows: np.ndarray, source: int = 0) -> np.ndarray:
+    """As `BagBatch` holds them."""
+    coords = np.full((len(rows), 2), np.nan) if header.coords is None else header.coords[rows]
+    return np.c_[coords, np.full(len(rows), source)].astype(np.float32)
+
+
+def read_bag(bag: Bag) -> BagBatch:
+    """Every instance of one case."""
+    arrays, places = [], []
+    for source, file in enumerate(bag):
         try:
-            features, rows = read_features(part.path), part.rows(read_header(part.path))
+            header, features = read_file(file.path)
         except InputError as error:
-            raise SlidemixError(f"{part.path}: {error}.") from error
-        arrays.append(features if np.array_equal(rows, np.arange(len(features))) else features[rows])
-    return arrays[0] if len(arrays) == 1 else np.concatenate(arrays)
+            raise SlidemixError(f"{file.path}: {error}.") from error
+        rows = file.rows(header)
+        arrays.append(torch.from_numpy(features if np.array_equal(rows, np.arange(len(features))) else features[rows]))
+        places.append(torch.from_numpy(places_of(header, rows, source)))
+    x = joined(arrays)
+    return BagBatch(lambda: x, (len(x),), lambda: joined(places), names=(bag_name(bag),))
 
 
-class BagCache:
-    """Keeps the first bags that fit: every epoch reads them all, so evicting would gain nothing."""
+@dataclass(frozen=True)
+class Moments:
+    """Each feature's mean and variance over some instances."""
 
-    def __init__(self, bags: Sequence[Bag], room_bytes: int = CACHE_BYTES, earlier: "BagCache | None" = None) -> None:
-        """It takes over what it can use of an `earlier` cache."""
-        self.bags = bags
-        self.names = [bag_name(bag) for bag in bags]
-        self.sizes = [bag_size(bag) for bag in bags]
-        held = {earlier._key(row): array for row, array in earlier._kept.items()} if earlier else {}
-        self._kept: dict[int, np.ndarray] = {
-            row: held[key] for row in range(len(bags)) if (key := self._key(row)) in held
-        }
-        self._room = room_bytes - sum(array.nbytes for array in self._kept.values())
+    count: int
+    mean: np.ndarray
+    variance: np.ndarray
 
-    def _key(self, row: int) -> tuple[object, ...]:
-        return self.names[row], *(part.path for part in self.bags[row])
+    @classmethod
+    def of(cls, x: np.ndarray) -> "Moments":
+        parts, step = [], max(1, CHUNK_VALUES // x.shape[1])
+        for start in range(0, len(x), step):
+            # Sums about the first row lose nothing in float32, however far the features lie from zero.
+            shifted = x[start : start + step] - x[start].astype(np.float32)
+            mean = (np.ones(len(shifted), np.float32) @ shifted).astype(float) / len(shifted)
+            squares = np.einsum("ij,ij->j", shifted, shifted).astype(float) / len(shifted)
+            parts.append(cls(len(shifted), mean + x[start], np.maximum(squares - mean**2, 0)))
+        return cls.pooled(parts)
 
-    def __getitem__(self, row: int) -> np.ndarray:
-        if row in self._kept:
-            return self._kept[row]
-        array = load_bag(self.bags[row])
-        if array.nbytes <= self._room:
-            self._kept[row] = array
-            self._room -= array.nbytes
-        return array
-
-    def lacks(self, rows: Iterable[int]) -> bool:
-        return any(row not in self._kept for row in rows)
+    @classmethod
+    def pooled(cls, parts: Sequence["Moments"]) -> "Moments":
+        if len(parts) == 1:
+            return parts[0]
+        counts, means = np.array([part.count for part in parts]), np.stack([part.mean for part in parts])
+        mean = counts @ means / counts.sum()
+        spreads = np.stack([part.variance for part in parts]) + (means - mean) ** 2
+        return cls(int(counts.sum()), mean, counts @ spreads / counts.sum())
 
 
-def moments(bags: Sequence[Bag]) -> tuple[np.ndarray, np.ndarray]:
-    """Each bag's mean and variance per feature: two n × D arrays."""
-    means, variances = [], []
-    with progress("Summarising bags", len(bags), "bags") as advance:
-        for bag in bags:
-            x = load_bag(bag)
-            means.append(x.mean(0, dtype=np.float64))
-            chunks = np.split(x, range(4096, len(x), 4096))
-            variances.append(sum(((chunk - means[-1]) ** 2).sum(0) for chunk in chunks) / len(x))
-            advance(1)
-    return np.stack(means), np.stack(variances)
+def bag_means(bags: BagBatch) -> np.ndarray:
+    """B × D, just as the working set holds them."""
+    return np.stack([Moments.of(x.numpy()).mean for x in bags.split()])

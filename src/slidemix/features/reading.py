@@ -11,8 +11,8 @@ import numpy as np
 from PIL import Image
 
 from slidemix.errors import InputError
-from slidemix.features import peers
-from slidemix.features.description import Description, Geometry, Origin
+from slidemix.features import importers
+from slidemix.features.spec import FeatureSpec, Geometry, Origin
 from slidemix.features.writing import FORMAT_VERSION
 
 MAX_INSTANCES = 2_000_000
@@ -24,7 +24,7 @@ DATASET_NAMES = ("features", "feats", "patch_embeddings")
 class Header:
     """Everything in a feature file but the features."""
 
-    description: Description
+    spec: FeatureSpec
     instances: int
     coords: np.ndarray | None = None
     geometry: Geometry = field(default_factory=Geometry)
@@ -34,45 +34,52 @@ class Header:
 
 
 def read_header(path: Path) -> Header:
-    if not _is_hdf5(path):
-        instances, width = _matrix_shape(peers.load_array(path).shape)
-        return Header(Description(width=width), instances)
-    with _opened(path) as file:
-        dataset = _dataset(file)
-        instances, width = _matrix_shape(dataset.shape)
-        coords = file["coords"][()] if "coords" in file else None
-        if coords is not None and coords.shape != (instances, 2):
-            raise InputError(f"it has {instances} instances but coords of shape {coords.shape}. Make it again")
-        if "slidemix_format" not in file.attrs:
-            description, geometry, coords = peers.describe(file, dataset, width, coords)
-            return Header(description, instances, coords, geometry)
-        if file.attrs["slidemix_format"] > FORMAT_VERSION:
-            raise InputError("a newer slidemix wrote it. Upgrade slidemix")
-        return Header(
-            Description(**{name: np.asarray(value).item() for name, value in file.attrs.items()}),
-            instances,
-            coords,
-            Geometry.model_validate_json(file.attrs.get("geometry", "{}")),
-            Origin.model_validate_json(file.attrs["origin"]),
-            list(file["names"].asstr()) if "names" in file else None,
-            file["pixel_digests"][()] if "pixel_digests" in file else None,
-        )
+    with _features(path) as (header, _):
+        return header
 
 
-def read_features(path: Path) -> np.ndarray:
-    """N × D, float16 if stored so and float32 otherwise."""
-    if _is_hdf5(path):
-        with _opened(path) as file:
-            dataset = _dataset(file)
-            shape = _matrix_shape(dataset.shape)
-            array = dataset[()]
-    else:
-        array = peers.load_array(path)
-        shape = _matrix_shape(array.shape)
+def read_file(path: Path) -> tuple[Header, np.ndarray]:
+    """The features are N × D, float16 if stored so and float32 otherwise."""
+    with _features(path) as (header, stored):
+        array = stored[()]
     if array.dtype.kind not in "fiu":
         raise InputError(f"its features are not numbers but {array.dtype}")
     dtype = np.float16 if array.dtype == np.float16 else np.float32
-    return np.require(array.reshape(shape), dtype, ["C", "W", "E"])
+    return header, np.require(array.reshape(header.instances, -1), dtype, ["C", "W", "E"])
+
+
+@contextmanager
+def _features(path: Path) -> Iterator[tuple[Header, h5py.Dataset | np.ndarray]]:
+    if _is_hdf5(path):
+        with _opened(path) as file:
+            dataset = _dataset(file)
+            yield _header(file, dataset), dataset
+    else:
+        array = importers.load_array(path)
+        instances, width = _matrix_shape(array.shape)
+        yield Header(FeatureSpec(width=width), instances), array
+
+
+def _header(file: h5py.File, dataset: h5py.Dataset) -> Header:
+    instances, width = _matrix_shape(dataset.shape)
+    # Beside a slide's one vector, TRIDENT keeps the coordinates of the tiles that went into it.
+    coords = file["coords"][()] if "coords" in file and dataset.ndim > 1 else None
+    if coords is not None and coords.shape != (instances, 2):
+        raise InputError(f"it has {instances} instances but coords of shape {coords.shape}. Make it again")
+    if "slidemix_format" not in file.attrs:
+        spec, geometry, coords = importers.describe(file, dataset, width, coords)
+        return Header(spec, instances, coords, geometry)
+    if file.attrs["slidemix_format"] > FORMAT_VERSION:
+        raise InputError("a newer slidemix wrote it. Upgrade slidemix")
+    return Header(
+        FeatureSpec(**{name: np.asarray(value).item() for name, value in file.attrs.items()}),
+        instances,
+        coords,
+        Geometry.model_validate_json(file.attrs.get("geometry", "{}")),
+        Origin.model_validate_json(file.attrs["origin"]),
+        list(file["names"].asstr()) if "names" in file else None,
+        file["pixel_digests"][()] if "pixel_digests" in file else None,
+    )
 
 
 def read_picture(path: Path, name: str) -> Image.Image | None:

@@ -1,33 +1,61 @@
 """Streaming one bag into our HDF5 layout."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from io import BytesIO
+from io import BytesIO, FileIO
 from pathlib import Path
+from typing import Any
 
 import h5py
 import numpy as np
 from PIL import Image
 
-from slidemix.features.description import Description, Geometry, Origin
+from slidemix.features.spec import FeatureSpec, Geometry, Origin
 from slidemix.files import atomically
 
 FORMAT_VERSION = 1
 
 
+class _Guarded(FileIO):
+    """HDF5 crashes when it closes a file after a failed write, so it is never told of one: `check` raises it."""
+
+    error: OSError | None = None
+
+    def write(self, data: Any) -> int:
+        rest = whole = memoryview(data).cast("B")
+        try:
+            while rest and not self.error:
+                rest = rest[super().write(rest) :]
+        except OSError as error:
+            self.error = error
+        return len(whole)
+
+    def truncate(self, size: int | None = None) -> int:
+        try:
+            return super().truncate(size)
+        except OSError as error:
+            self.error = self.error or error
+            return 0
+
+    def check(self) -> None:
+        if self.error:
+            raise OSError(self.error.errno, self.error.strerror, str(Path(self.name).parent))
+
+
 class FeatureWriter:
-    def __init__(self, file: h5py.File, description: Description) -> None:
-        self._file, self._description = file, description
-        width = description.width
+    def __init__(self, file: h5py.File, spec: FeatureSpec, check: Callable[[], None]) -> None:
+        self._file, self._spec, self._check = file, spec, check
+        width = spec.width
         self._features = file.create_dataset(
             "features", (0, width), np.float32, maxshape=(None, width), chunks=(32, width)
         )
-        self._features.attrs["encoder"] = description.encoder  # where TRIDENT's readers look
-        file.attrs.update(description.model_dump(exclude_none=True), slidemix_format=FORMAT_VERSION)
+        self._features.attrs["encoder"] = spec.encoder  # where TRIDENT's readers look
+        file.attrs.update(spec.model_dump(exclude_none=True), slidemix_format=FORMAT_VERSION)
 
     def append(self, features: np.ndarray) -> None:
         self._features.resize(len(self._features) + len(features), axis=0)
         self._features[-len(features) :] = features
+        self._check()
 
     def describe_origin(self, origin: Origin) -> None:
         self._file.attrs["origin"] = origin.model_dump_json()
@@ -35,7 +63,7 @@ class FeatureWriter:
     def describe_tiles(self, coords: np.ndarray, geometry: Geometry, thumbnail: Image.Image, mask: Image.Image) -> None:
         assert geometry.tile
         self._file["coords"] = coords.astype(np.int64)
-        self._file["coords"].attrs.update(patch_size=self._description.tile_px, patch_size_level0=int(geometry.tile[0]))
+        self._file["coords"].attrs.update(patch_size=self._spec.tile_px, patch_size_level0=int(geometry.tile[0]))
         self._file.attrs["geometry"] = geometry.model_dump_json()
         for name, picture, file_format in (("thumbnail", thumbnail, "JPEG"), ("mask", mask, "PNG")):
             encoded = BytesIO()
@@ -48,7 +76,10 @@ class FeatureWriter:
 
 
 @contextmanager
-def write_features(path: Path, description: Description) -> Iterator[FeatureWriter]:
-    # Given a Python file, HDF5 reports a full disk as the OSError it is.
-    with atomically(path) as partial, partial.open("w+b") as raw, h5py.File(raw, "w") as file:
-        yield FeatureWriter(file, description)
+def write_features(path: Path, spec: FeatureSpec) -> Iterator[FeatureWriter]:
+    with atomically(path) as partial, _Guarded(partial, "w+") as raw:
+        try:
+            with h5py.File(raw, "w") as file:
+                yield FeatureWriter(file, spec, raw.check)
+        finally:
+            raw.check()

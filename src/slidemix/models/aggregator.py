@@ -3,23 +3,11 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any
 
-from pydantic import BaseModel, Field, PositiveInt
 from torch import Tensor, nn
 
-from slidemix.models.bags import Bags
-
-
-class Shape(BaseModel):
-    """Sizes that aggregators read. The defaults are the papers'."""
-
-    width: int = Field(512, gt=0, multiple_of=16)
-    attention_width: PositiveInt = 256
-    embedding_width: int = Field(64, ge=0)  # 0: ABMIL hands over its pooled instances as they are
-    # ABMIL's last layer also sees each hidden unit's largest value in the bag. "auto": where bags are large.
-    peaks: bool | Literal["auto"] = False
-    rank: PositiveInt = 64
+from slidemix.features.batch import BagBatch
 
 
 @dataclass(frozen=True)
@@ -40,7 +28,7 @@ class Aggregator(nn.Module, ABC):
     warmup_epochs = 0  # no checkpoint is taken before these are over
 
     @abstractmethod
-    def forward(self, bags: Bags, scores: bool = False) -> Pooled: ...
+    def forward(self, bags: BagBatch, scores: bool = False) -> Pooled: ...
 
     def losses(self, pooled: Pooled, classes: Tensor | None) -> dict[str, Tensor]:
         """Named extra losses, one value per bag. `classes` is None unless the task is one classification."""
@@ -53,8 +41,8 @@ class Aggregator(nn.Module, ABC):
     def begin_epoch(self, epoch: int) -> None:
         """Follow a schedule."""
 
-    def plan_step(self, micro_batches: Iterable[Bags]) -> Sequence[Any] | None:
-        """What each micro-batch must know about the whole step, if anything. It returns as `Bags.plan`."""
+    def plan_step(self, micro_batches: Iterable[BagBatch]) -> Sequence[Any] | None:
+        """What each micro-batch must know about the whole step, if anything. It returns as `BagBatch.plan`."""
         return None
 
 
@@ -82,13 +70,13 @@ class QueryAggregator(Aggregator):
     cls_attends_to_itself = False  # only then does β survive the softmax
 
     @abstractmethod
-    def encode(self, bags: Bags) -> Bags:
+    def encode(self, bags: BagBatch) -> BagBatch:
         """All the work that does not depend on the query."""
 
     @abstractmethod
-    def pool(self, encoded: Bags, query: Query, scores: bool) -> Pooled: ...
+    def pool(self, encoded: BagBatch, query: Query, scores: bool) -> Pooled: ...
 
-    def forward(self, bags: Bags, scores: bool = False) -> Pooled:
+    def forward(self, bags: BagBatch, scores: bool = False) -> Pooled:
         return self.pool(self.encode(bags), Query(self.cls), scores)
 
 

@@ -2,24 +2,19 @@
 
 from copy import deepcopy
 from dataclasses import replace
-from typing import Literal, Self
+from typing import Self
 
 import torch
-from pydantic import BaseModel
 from torch import nn
 
 from slidemix.errors import SlidemixError
+from slidemix.features.batch import BagBatch, joined
 from slidemix.models.aggregator import Aggregator, Pooled, Query, QueryAggregator
-from slidemix.models.bags import Bags
+from slidemix.models.config import TuningConfig
 from slidemix.models.ensemble import Ensemble
-from slidemix.models.memory import Memory
+from slidemix.models.layers.activation_cache import ActivationCache
 from slidemix.models.mixture import Mixture
 from slidemix.models.model import BagModel
-
-
-class TuningSettings(BaseModel):
-    gate: Literal["per-head", "global", "none"] = "per-head"
-    tuning: Literal["frozen", "joint", "head-only"] = "frozen"
 
 
 class Frozen(Aggregator):
@@ -29,17 +24,17 @@ class Frozen(Aggregator):
         super().__init__()
         self.base, self.frozen = base.requires_grad_(not frozen), frozen
         self.width, self.order_free = base.width, base.order_free
-        self.memory = Memory()
+        self.cache = ActivationCache()
 
     def train(self, mode: bool = True) -> Self:
         super().train(mode)
         self.base.train(mode and not self.frozen)
         return self
 
-    def forward(self, bags: Bags, scores: bool = False) -> Pooled:
+    def forward(self, bags: BagBatch, scores: bool = False) -> Pooled:
         if not self.training:
             return self.base(bags, scores)
-        return Pooled(torch.stack(self.memory.recall(bags, lambda new: self.base(new).embedding.unbind())))
+        return Pooled(torch.stack(self.cache.recall(bags, lambda new: self.base(new).embedding.unbind())))
 
 
 class ClsTuned(Frozen):
@@ -47,28 +42,29 @@ class ClsTuned(Frozen):
 
     base: QueryAggregator
 
-    def __init__(self, base: QueryAggregator, settings: TuningSettings) -> None:
-        super().__init__(base, frozen=settings.tuning != "joint")
+    def __init__(self, base: QueryAggregator, config: TuningConfig) -> None:
+        super().__init__(base, frozen=config.tuning != "joint")
         base.cls.requires_grad_(False)
         for unused in base.auxiliary_modules():
             unused.requires_grad_(False)
-        gates = {"per-head": base.heads, "global": 1, "none": 0}[settings.gate]
+        gates = {"per-head": base.heads, "global": 1, "none": 0}[config.gate]
         self.cls = nn.Parameter(base.cls.detach().clone())
         self.gamma = nn.Parameter(torch.ones(gates)) if gates else None
         self.beta = nn.Parameter(torch.zeros(gates)) if gates and base.cls_attends_to_itself else None
 
-    def forward(self, bags: Bags, scores: bool = False) -> Pooled:
+    def forward(self, bags: BagBatch, scores: bool = False) -> Pooled:
         if self.frozen:
-            encoded = Bags.pack(self.memory.recall(bags, lambda new: self.base.encode(new).split()))
+            parts = self.cache.recall(bags, lambda new: self.base.encode(new).split())
+            encoded = replace(bags, build=lambda: joined(parts))
         else:
             encoded = self.base.encode(bags)
         return replace(self.base.pool(encoded, Query(self.cls, self.gamma, self.beta, tuned=True), scores), kept=None)
 
 
-def cls_tuned(base: BagModel, outputs: int, settings: TuningSettings) -> BagModel:
+def cls_tuned(base: BagModel, outputs: int, config: TuningConfig) -> BagModel:
     """A copy of `base` ready for tuning to `outputs` new outputs, with the base's feature scaling."""
     aggregator = deepcopy(base.aggregator)
-    aggregator = Frozen(aggregator) if settings.tuning == "head-only" else _tunable(aggregator, settings)
+    aggregator = Frozen(aggregator) if config.tuning == "head-only" else _tunable(aggregator, config)
     model = BagModel(aggregator, len(base.centre), outputs)
     model.centre.copy_(base.centre)
     model.scale.copy_(base.scale)
@@ -76,20 +72,20 @@ def cls_tuned(base: BagModel, outputs: int, settings: TuningSettings) -> BagMode
     return model
 
 
-def _tunable(aggregator: Aggregator, settings: TuningSettings) -> Aggregator:
+def _tunable(aggregator: Aggregator, config: TuningConfig) -> Aggregator:
     if isinstance(aggregator, QueryAggregator):
-        return ClsTuned(aggregator, settings)
+        return ClsTuned(aggregator, config)
     if not isinstance(aggregator, Ensemble):
         raise SlidemixError(
             f"{type(aggregator).__name__.lower()} pooling has no query to tune. "
             "Use a base with attention, such as abmil or transformer."
         )
-    frozen = settings.tuning == "frozen"
+    frozen = config.tuning == "frozen"
     aggregator.requires_grad_(not frozen)
-    aggregator.experts = nn.ModuleList(_tunable(expert, settings) for expert in aggregator.experts)
+    aggregator.experts = nn.ModuleList(_tunable(expert, config) for expert in aggregator.experts)
     aggregator.task_share = 1.0
     if isinstance(aggregator, Mixture):
         aggregator.scheduled, aggregator.warmup_epochs = False, 0
         aggregator.router.decide.requires_grad_(True)
-        aggregator.router.memory = Memory() if frozen else None
+        aggregator.router.cache = ActivationCache() if frozen else None
     return aggregator

@@ -2,15 +2,15 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
+from slidemix.features.batch import BagBatch, sent_to
 from slidemix.models.aggregator import Aggregator, Pooled
-from slidemix.models.bags import Bags, sent_to
 
 # Explaining a larger bag runs each expert again for its gradient, so that memory holds one at a time.
 RECOMPUTED_ABOVE = 30_000
@@ -38,14 +38,14 @@ class Ensemble(Aggregator):
         self.order_free = all(expert.order_free for expert in experts)
         self.task_share = sum(expert.task_share for expert in experts) / len(experts)
 
-    def forward(self, bags: Bags, scores: bool = False) -> Pooled:
+    def forward(self, bags: BagBatch, scores: bool = False) -> Pooled:
         weights = self._equal_weights(bags)
         return self.consult(bags, weights, [list(range(len(bags)))] * len(self.experts), scores)
 
-    def _equal_weights(self, bags: Bags) -> Tensor:
+    def _equal_weights(self, bags: BagBatch) -> Tensor:
         return next(self.parameters()).new_full((len(bags), len(self.experts)), 1 / len(self.experts))
 
-    def consult(self, bags: Bags, weights: Tensor, sent: list[list[int]], scores: bool) -> Pooled:
+    def consult(self, bags: BagBatch, weights: Tensor, sent: list[list[int]], scores: bool) -> Pooled:
         """Run each expert once, on all the bags `sent` to it."""
         embeddings = weights.new_zeros(len(bags), len(self.experts), self.expert_width)
         maps = weights.new_full((len(self.experts), sum(bags.lengths)), torch.nan) if scores else None
@@ -76,10 +76,10 @@ class Ensemble(Aggregator):
         return dict(losses)
 
 
-def _ask(expert: Aggregator, bags: Bags, scores: bool) -> Pooled:
+def _ask(expert: Aggregator, bags: BagBatch, scores: bool) -> Pooled:
     if not (scores and torch.is_grad_enabled() and sum(bags.lengths) > RECOMPUTED_ABOVE):
         return expert(bags, scores)
-    return checkpoint(lambda x: expert(Bags.pack(bags.split(x)), scores), bags.x, use_reentrant=False)
+    return checkpoint(lambda x: expert(replace(bags, build=lambda: x), scores), bags.x, use_reentrant=False)
 
 
 class Concatenation(Ensemble):

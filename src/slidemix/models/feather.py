@@ -5,9 +5,10 @@ from collections.abc import Mapping
 import torch
 from torch import Tensor
 
-from slidemix.models.catalogue import ModelSettings, build
+from slidemix.models.catalogue import build
+from slidemix.models.config import ModelConfig
 
-FEATHER = ModelSettings(model="abmil", width=512, attention_width=384, embedding_width=0)
+FEATHER = ModelConfig(model="abmil", width=512, attention_width=384, embedding_width=0)
 
 
 def from_feather(published: Mapping[str, Tensor], in_features: int) -> dict[str, Tensor]:

@@ -6,10 +6,11 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from slidemix.features.batch import BagBatch
 from slidemix.models.aggregator import Aggregator, Pooled
-from slidemix.models.bags import Bags
+from slidemix.models.config import MixtureConfig
 from slidemix.models.ensemble import Ensemble
-from slidemix.models.routing import WARMUP_EPOCHS, Gate, Router, RoutingSettings
+from slidemix.models.routing import WARMUP_EPOCHS, Gate, Router
 
 
 @dataclass(frozen=True)
@@ -22,9 +23,9 @@ class StepPlan:
 class Mixture(Ensemble):
     warmup_epochs = WARMUP_EPOCHS
 
-    def __init__(self, experts: Sequence[Aggregator], router: Router, settings: RoutingSettings) -> None:
+    def __init__(self, experts: Sequence[Aggregator], router: Router, config: MixtureConfig) -> None:
         super().__init__(experts)
-        self.router, self.settings = router, settings
+        self.router, self.config = router, config
         self.scheduled = True  # a trained mixture that is being tuned routes as it does in inference
         self.epoch = WARMUP_EPOCHS
 
@@ -34,11 +35,11 @@ class Mixture(Ensemble):
     @property
     def gate(self) -> Gate:
         if self.training and self.scheduled:
-            return Gate.in_training(self.epoch, len(self.experts), self.settings)
-        return Gate(self.settings.top_k)
+            return Gate.in_training(self.epoch, len(self.experts), self.config)
+        return Gate(self.config.top_k)
 
     @torch.no_grad()
-    def plan_step(self, micro_batches: Iterable[Bags]) -> list[StepPlan]:
+    def plan_step(self, micro_batches: Iterable[BagBatch]) -> list[StepPlan]:
         """With the step's usage known beforehand, the balance loss is a sum over bags."""
         parts = [self.router(bags) for bags in micro_batches]
         logits = torch.cat(parts)
@@ -48,7 +49,7 @@ class Mixture(Ensemble):
         own = zip(noise.split(sizes), chosen.cpu().split(sizes), strict=True)
         return [StepPlan(own_noise, chosen.mean(0), own_choice) for own_noise, own_choice in own]
 
-    def forward(self, bags: Bags, scores: bool = False) -> Pooled:
+    def forward(self, bags: BagBatch, scores: bool = False) -> Pooled:
         logits = self.router(bags)
         p, chosen, weights = self.gate(logits + (bags.plan.noise if bags.plan else self.gate.noise(logits)))
         columns = (bags.plan.chosen if bags.plan else chosen).T.tolist()
@@ -59,4 +60,4 @@ class Mixture(Ensemble):
         return pooled
 
     def losses(self, pooled: Pooled, classes: Tensor | None) -> dict[str, Tensor]:
-        return super().losses(pooled, classes) | {"balance": self.settings.balance * pooled.kept["balance"]}
+        return super().losses(pooled, classes) | {"balance": self.config.balance * pooled.kept["balance"]}

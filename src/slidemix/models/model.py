@@ -7,8 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from slidemix.features.batch import BagBatch, sent_to
 from slidemix.models.aggregator import Aggregator, Pooled
-from slidemix.models.bags import Bags, sent_to
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,7 @@ class BagModel(nn.Module):
             # A feature that barely varied in training must not explode when it does later.
             self.scale.copy_(1 / std.clamp(min=max(1e-2 * float(std.mean()), 1e-12)))
 
-    def _scaled(self, bags: Bags) -> Bags:
+    def _scaled(self, bags: BagBatch) -> BagBatch:
         def scaled(x: Tensor) -> Tensor:
             device = x.device.type
             # Cast here once, and not again in every expert.
@@ -54,12 +54,12 @@ class BagModel(nn.Module):
 
         return bags.map(scaled)
 
-    def forward(self, bags: Bags | Sequence[Tensor], scores: bool = False) -> Output:
-        pooled = self.aggregator(self._scaled(bags if isinstance(bags, Bags) else Bags.pack(bags)), scores)
+    def forward(self, bags: BagBatch | Sequence[Tensor], scores: bool = False) -> Output:
+        pooled = self.aggregator(self._scaled(bags if isinstance(bags, BagBatch) else BagBatch.pack(bags)), scores)
         with torch.autocast(self.centre.device.type, enabled=False):
             return Output(self.head(pooled.embedding.to(self.centre.dtype)), pooled)
 
-    def plan_step(self, micro_batches: Iterable[Bags]) -> Sequence[Any] | None:
+    def plan_step(self, micro_batches: Iterable[BagBatch]) -> Sequence[Any] | None:
         return self.aggregator.plan_step(map(self._scaled, micro_batches))
 
     def loss(self, output: Output, task_loss: Tensor, classes: Tensor | None = None) -> Tensor:

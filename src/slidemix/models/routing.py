@@ -2,25 +2,17 @@
 
 from dataclasses import dataclass
 from math import floor
-from typing import Literal
 
 import torch
-from pydantic import BaseModel, NonNegativeFloat, PositiveInt
 from torch import Tensor, nn
 
+from slidemix.features.batch import BagBatch, sent_to
 from slidemix.models.aggregator import dense
-from slidemix.models.bags import Bags, sent_to
-from slidemix.models.memory import Memory
+from slidemix.models.config import MixtureConfig
+from slidemix.models.layers.activation_cache import ActivationCache
 
 EQUAL_EPOCHS, RAMP_EPOCHS = 3, 3
 WARMUP_EPOCHS = EQUAL_EPOCHS + RAMP_EPOCHS
-
-
-class RoutingSettings(BaseModel):
-    top_k: PositiveInt = 2
-    router: Literal["linear", "mlp"] = "linear"
-    balance: NonNegativeFloat = 0.01  # λ
-    gumbel: bool = True
 
 
 class Router(nn.Module):
@@ -29,14 +21,14 @@ class Router(nn.Module):
         self.project = dense(in_features, width)
         self.hidden = dense(width, 256) if kind == "mlp" else nn.Identity()
         self.decide = nn.Linear(256 if kind == "mlp" else width, experts)
-        self.memory: Memory | None = None  # set once all before `decide` is frozen
+        self.cache: ActivationCache | None = None  # set once all before `decide` is frozen
 
-    def _summary(self, bags: Bags) -> Tensor:
+    def _summary(self, bags: BagBatch) -> Tensor:
         return self.hidden(bags.mean(self.project(bags.x)))
 
-    def forward(self, bags: Bags) -> Tensor:
-        if self.memory:
-            summary = torch.stack(self.memory.recall(bags, lambda new: self._summary(new).unbind()))
+    def forward(self, bags: BagBatch) -> Tensor:
+        if self.cache:
+            summary = torch.stack(self.cache.recall(bags, lambda new: self._summary(new).unbind()))
         else:
             summary = self._summary(bags)
         with torch.autocast(summary.device.type, enabled=False):  # rounding must not swap experts
@@ -53,11 +45,11 @@ class Gate:
     noisy: bool = False
 
     @classmethod
-    def in_training(cls, epoch: int, experts: int, settings: RoutingSettings) -> "Gate":
+    def in_training(cls, epoch: int, experts: int, config: MixtureConfig) -> "Gate":
         if epoch >= WARMUP_EPOCHS:
-            return cls(settings.top_k, 1.0, max(0.5, 0.95 ** (epoch - WARMUP_EPOCHS)), settings.gumbel)
+            return cls(config.top_k, 1.0, max(0.5, 0.95 ** (epoch - WARMUP_EPOCHS)), config.gumbel)
         a = max(0, epoch - EQUAL_EPOCHS) / RAMP_EPOCHS
-        return cls(floor(experts - (experts - settings.top_k) * a + 1e-9), a, 10 * 0.1**a)
+        return cls(floor(experts - (experts - config.top_k) * a + 1e-9), a, 10 * 0.1**a)
 
     def noise(self, logits: Tensor) -> Tensor:
         if not self.noisy:

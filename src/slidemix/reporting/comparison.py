@@ -6,8 +6,9 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
+from slidemix.plotting import drawing
 from slidemix.reporting.performance_figures import forest
-from slidemix.reporting.style import METRIC_NAMES, drawing, embedded_svg, write_page
+from slidemix.reporting.style import METRIC_NAMES, embedded_svg, write_page
 
 PANELS_ACROSS = 3
 

@@ -11,7 +11,8 @@ from scipy.stats import CensoredData, ecdf
 from sklearn.calibration import calibration_curve
 from sklearn.metrics import confusion_matrix, precision_recall_curve, roc_curve
 
-from slidemix.reporting.style import COLOURS, METRIC_NAMES
+from slidemix.plotting import COLOURS
+from slidemix.reporting.style import METRIC_NAMES
 from slidemix.tasks.class_metrics import confidence_and_outcome
 from slidemix.tasks.classification import Classification
 from slidemix.tasks.regression import Regression

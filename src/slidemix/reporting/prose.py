@@ -5,19 +5,18 @@ from typing import Any
 
 from slidemix.evaluation.audit import CONTROL, PROBE
 from slidemix.evaluation.bootstrap import RESAMPLES
-from slidemix.evaluation.familiarity import FALSE_ALARMS
+from slidemix.evaluation.ood import FALSE_ALARMS
+from slidemix.learners.catalogue import learner_class
 from slidemix.reporting.style import METRIC_NAMES, with_interval
 from slidemix.runs.record import About, Record
 from slidemix.tasks.classification import Classification
+from slidemix.tasks.targets import Tasks
 from slidemix.tasks.task import Task
 
 
 def model_name(about: About) -> str:
-    model = about.settings["model"]
-    kind, _, experts = model.partition("-")
-    combined = {"moa": "Mixture of Aggregators", "ensemble": "mean ensemble", "concat": "concatenation ensemble"}
-    name = f"{combined[kind]} of {experts} experts" if kind in combined else f"{model} model"
-    tuned = isinstance(about, Record) and about.blueprint.tuning
+    name = learner_class(about.settings["model"]).title(about.settings)
+    tuned = isinstance(about, Record) and about.spec.tuning
     return f"CLS-tuned {name}" if tuned else name
 
 
@@ -94,8 +93,8 @@ def run_cautions(about: About, unfamiliar: float) -> Iterator[str]:
             "figures are too high."
         )
     for i, task in enumerate(about.tasks):
-        if isinstance(task, Classification) and not all(fitted[i].plausible_from for fitted in about.fitted):
-            fewest = min(fitted[i].calibration_patients for fitted in about.fitted)
+        if isinstance(task, Classification) and not all(own[i].plausible_from for own in about.calibrations):
+            fewest = min(own[i].calibration_patients for own in about.calibrations)
             yield (
                 f"{fewest} validation patients are too few to promise {about.settings['coverage']:.0%} coverage, "
                 f"so there every class of “{task.label}” is listed as plausible."
@@ -118,29 +117,8 @@ def methods(about: About) -> str:
             f"The files held {features.width} features per instance and recorded no encoder, so they were matched by "
             "width alone."
         )
-    routing = (
-        f" (top-{s['top_k']} {s['router']} routing, balance weight {s['balance']:g})"
-        if s["model"].startswith("moa-")
-        else ""
-    )
-    optimiser = {"adamw": "AdamW", "adam": "Adam"}[s["optimiser"]]
-    said.append(
-        f"One bag per {s['unit']} went to a {model_name(about)}{routing}, trained with {optimiser} ({s['schedule']} "
-        "learning "
-        f"rate {s['learning_rate']:g}, weight decay {s['weight_decay']:g}, up to {s['step_bags']} bags a step) for at "
-        f"most {s['epochs']} epochs."
-    )
-    kept = f"{s['least_kept']:.0%} to {s['most_kept']:.0%}"
-    aids = {
-        "standardised features": s["standardise"],
-        "class weights": s["class_weights"] and any(isinstance(task, Classification) for task in about.tasks),
-        f"a random {kept} of each bag of up to {s['subsample_up_to']} instances": s["least_kept"] < 1,
-        f"feature dropout of {s['feature_dropout']:g} per bag": s["feature_dropout"],
-        "each hidden unit's maximum beside attention pooling": s["peaks"] and "abmil" in s["model"],
-        "a moving average of the weights": s["average_epochs"],
-    }
-    if used := [name for name, is_used in aids.items() if is_used]:
-        said.append(f"Training used {', '.join(used)}.")
+    said.append(f"One bag per {s['unit']} went to a {model_name(about)}.")
+    said.append(learner_class(s["model"]).methods(s, Tasks(about.tasks)))
     if isinstance(about, Record):
         said.append(
             f"Evaluation used {protocol(about)}; no patient was on two sides of a split. Each test prediction is the "

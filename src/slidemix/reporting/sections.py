@@ -7,12 +7,10 @@ from typing import Any
 import pandas as pd
 from PIL import Image
 
-from slidemix.evidence.explanation import SUMMARY
-from slidemix.reporting.masks import mask_picture
+from slidemix.extraction.masks import mask_picture
 from slidemix.reporting.style import embedded_picture
 from slidemix.tasks.classification import Classification
 from slidemix.tasks.task import Task
-from slidemix.text import file_name
 
 MOST_ERRORS = 6
 MOST_MASKS = 1000
@@ -26,9 +24,9 @@ def confident_errors(task: Task, table: pd.DataFrame) -> pd.DataFrame:
     return table.assign(confidence=p[range(len(p)), predicted])[labels != predicted].nlargest(MOST_ERRORS, "confidence")
 
 
-def case_pictures(folder: Path, case: str) -> list[str]:
-    own = folder / "explanations" / file_name(case)
-    if not (own / SUMMARY).exists():
+def case_pictures(own: Path | None) -> list[str]:
+    """From a case's folder of explanations, if it has one."""
+    if own is None:
         return []
     paths = sorted(own.glob("heatmap*.png"))[:2] + list(own.glob("gallery.png"))
     return [embedded_picture(Image.open(path), 1400) for path in paths]

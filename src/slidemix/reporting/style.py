@@ -1,24 +1,16 @@
-"""What all figures and pages share."""
+"""What all pages share."""
 
 import base64
-import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
 from io import BytesIO
 from pathlib import Path
 from typing import Any
 
 import jinja2
-import matplotlib
 from matplotlib.figure import Figure
-from matplotlib.rcsetup import cycler
 from PIL import Image
 
-from slidemix.files import atomically, write_text
-
-# Okabe and Ito's colours, and colour maps that every kind of colour vision can read.
-COLOURS = ["#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#999999"]
-ATTENTION_MAP, EVIDENCE_MAP = "viridis", "RdBu_r"
+from slidemix.files import write_text
+from slidemix.plotting import save_figure
 
 METRIC_NAMES = {
     "auroc": "AUROC",
@@ -51,34 +43,6 @@ LEADING_METRICS = (
     "c_index",
 )
 
-_SETTINGS: Any = {
-    "axes.prop_cycle": cycler(linestyle=["-", "--", ":", "-."]) * cycler(color=COLOURS),
-    "axes.spines.top": False,
-    "axes.spines.right": False,
-    "axes.titlesize": 10,
-    "font.size": 9,
-    "font.sans-serif": ["DejaVu Sans", "Verdana", "Arial"],
-    "legend.frameon": False,
-    "svg.fonttype": "none",
-    "svg.hashsalt": "slidemix",
-    "text.parse_math": False,  # a $ in a label is a dollar
-}
-
-
-@contextmanager
-def drawing() -> Iterator[None]:
-    with matplotlib.rc_context(_SETTINGS), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing")  # in an SVG the browser supplies it
-        yield
-
-
-def save_figure(figure: Figure, path: Path) -> None:
-    with atomically(path) as partial:
-        if path.suffix == ".svg":
-            figure.savefig(partial, format="svg", metadata={"Date": None, "Creator": None})
-        else:
-            figure.savefig(partial, format="png", dpi=100, pil_kwargs={"compress_level": 3})
-
 
 def embedded_svg(figure: Figure, path: Path) -> str:
     """Save the figure, and give the address that holds it whole."""
@@ -102,7 +66,7 @@ def with_interval(figure: dict[str, Any] | None, signed: bool = False) -> str:
     return f"{value} ({low} to {high})"
 
 
-def write_page(path: Path, template: str, **context: Any) -> None:
+def render(template: str, **context: Any) -> str:
     pages = jinja2.Environment(
         loader=jinja2.PackageLoader("slidemix.reporting"),
         autoescape=True,
@@ -111,4 +75,8 @@ def write_page(path: Path, template: str, **context: Any) -> None:
         lstrip_blocks=True,
     )
     pages.filters["interval"] = with_interval
-    write_text(path, pages.get_template(template).render(names=METRIC_NAMES, **context))
+    return pages.get_template(template).render(names=METRIC_NAMES, **context)
+
+
+def write_page(path: Path, template: str, **context: Any) -> None:
+    write_text(path, render(template, **context))

@@ -8,18 +8,17 @@ import pandas as pd
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
+from slidemix.plotting import ATTENTION_MAP, COLOURS
 from slidemix.reporting.performance_figures import Drawn, legend, new_axes
-from slidemix.reporting.style import ATTENTION_MAP, COLOURS, METRIC_NAMES, with_interval
-from slidemix.runs.run import Run
+from slidemix.reporting.style import METRIC_NAMES, with_interval
+from slidemix.runs.run import SavedRun
 from slidemix.tasks.classification import Classification
 
 
-def training_figures(run: Run, analysis: dict[str, Any]) -> Iterator[Drawn]:
-    yield (
-        "learning-curves",
-        "Every model's loss. Dots mark the epochs that were kept.",
-        _learning_curves(run.table("history.csv")),
-    )
+def training_figures(run: SavedRun, analysis: dict[str, Any]) -> Iterator[Drawn]:
+    if (run.path / "history.csv").exists():
+        caption = "Every model's loss. Dots mark the epochs that were kept."
+        yield "learning-curves", caption, _learning_curves(run.table("history.csv"))
     groups = _groups(run)
     if (run.path / "routing.csv").exists():
         # Experts of different models are unrelated, so one model is shown and none are averaged.
@@ -54,7 +53,7 @@ def training_figures(run: Run, analysis: dict[str, Any]) -> Iterator[Drawn]:
         )
 
 
-def _groups(run: Run) -> pd.Series:
+def _groups(run: SavedRun) -> pd.Series:
     """Each tested case's class, or for other tasks its half of the labels."""
     task = run.record.tasks[0]
     labels = run.predictions.set_index("id")[run.tasks.prefix(task) + "label"]
@@ -118,7 +117,7 @@ def _agreement(agreement: dict[str, Any]) -> Figure:
     return figure
 
 
-def _spaces(run: Run, spaces: list[dict[str, Any]], groups: pd.Series) -> Figure:
+def _spaces(run: SavedRun, spaces: list[dict[str, Any]], groups: pd.Series) -> Figure:
     figure = Figure((5.0 if len(spaces) == 1 else 8.0, 3.2), layout="constrained")
     for axes, space in zip(figure.subplots(1, len(spaces), squeeze=False)[0], spaces, strict=True):
         points = pd.DataFrame(space["map"]).groupby(groups[space["ids"]].array)

@@ -1,6 +1,6 @@
 """What the members' files record of training and routing, as tables."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -8,25 +8,28 @@ import pandas as pd
 
 from slidemix.cohort.folds import Fold
 from slidemix.files import write_csv
+from slidemix.learners.job import read_array, read_record
 from slidemix.runs.run import member_path
-from slidemix.training.job import read_array, read_record
 
 
-def write_histories(folder: Path, folds: Sequence[Fold], ids: Sequence[str]) -> None:
+def write_histories(
+    folder: Path, folds: Sequence[Fold], ids: Sequence[str], routing: Mapping[str, np.ndarray | None]
+) -> None:
+    """`routing` holds each member's expert weights for its test cases."""
     losses, final, by_epoch = [], [], []
     for fold in folds:
         for member in fold.members:
             path = member_path(folder, member)
             record = read_record(path)
-            epochs = np.arange(len(record["training_loss"]))
+            if not len(epochs := np.arange(len(record["training_loss"]))):
+                continue
             curves = {name: record[name] for name in ("training_loss", "validation_loss")}
             losses.append(
                 pd.DataFrame(
                     {"member": member.name, "epoch": epochs, **curves, "chosen": epochs == record["best_epoch"]}
                 )
             )
-            weights = read_array(path, "test_expert_weights")
-            if weights.size:
+            if (weights := routing[member.name]) is not None:
                 final.append(_routing(weights, member=member.name, id=[ids[row] for row in fold.test]))
                 names = [ids[row] for row in member.validation]
                 weights = np.concatenate(read_array(path, "validation_expert_weights"))

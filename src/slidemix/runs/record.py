@@ -1,64 +1,37 @@
 """run.json: what was trained, on whom, and with what."""
 
-from collections.abc import Iterable
 from importlib.metadata import version
 from pathlib import Path
 from platform import python_version
 from typing import Any
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from slidemix.cohort.cases import Case
 from slidemix.cohort.folds import Fold
 from slidemix.errors import SlidemixError
-from slidemix.features.bags import Part
-from slidemix.features.description import Description
+from slidemix.features.bags import FeatureFile
+from slidemix.features.spec import FeatureSpec
 from slidemix.files import read_json, write_json
+from slidemix.learners.spec import ModelSpec
+from slidemix.runs.seen import Seen
 from slidemix.tasks.targets import AnyTask
-from slidemix.tasks.task import Fitted
-from slidemix.training.blueprint import Blueprint
+from slidemix.tasks.task import Calibration
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 PACKAGES = ("slidemix", "torch", "timm", "transformers", "openslide-python", "numpy", "scikit-learn")
-
-
-class Seen(BaseModel):
-    """Who a model has learned from, by id and by content."""
-
-    patients: list[str] = []
-    digests: list[str] = []
-
-    @classmethod
-    def of(cls, cases: Iterable[Case], parts: dict[str, Part], inherited: Iterable["Seen"] = ()) -> "Seen":
-        patients, digests = set[str](), set[str]()
-        for case in cases:
-            patients.add(case.patient)
-            digests.update(*(parts[file].digests.union(parts[file].cell_sample) for file in case.files))
-        for seen in inherited:
-            patients.update(seen.patients)
-            digests.update(seen.digests)
-        return cls(patients=sorted(patients), digests=sorted(digests))
-
-    def among(self, cases: Iterable[Case], parts: dict[str, Part], *, by_id: bool) -> list[Case]:
-        """The cases of patients who were seen."""
-        cases, patients, digests = list(cases), set(self.patients if by_id else ()), set(self.digests)
-
-        def is_known(part: Part) -> bool:
-            # One shared cell may be a blank picture; two are the same smear.
-            return bool(part.digests & digests) or len(digests.intersection(part.cell_sample)) > 1
-
-        groups = {c.group for c in cases if c.patient in patients or any(is_known(parts[f]) for f in c.files)}
-        return [case for case in cases if case.group in groups]
 
 
 class About(BaseModel):
     """What a report says of the models. A folder of predictions carries a copy, as model.json."""
 
+    model_config = ConfigDict(validate_by_name=True, serialize_by_alias=True)
+
     format_version: int = FORMAT_VERSION
-    stamp: str
+    fingerprint: str = Field(alias="stamp")
     versions: dict[str, str]
     settings: dict[str, Any]
-    features: Description
+    features: FeatureSpec
     tasks: list[AnyTask]
     models: int
     training_patients: int
@@ -68,18 +41,19 @@ class Record(About):
     columns: dict[str, str | None]
     encoder_weights: str | None = None
     encoder_revision: str | None = None
-    blueprint: Blueprint
+    spec: ModelSpec = Field(alias="blueprint")
     inherited: Seen  # through a base
-    fitted: list[list[Fitted]]  # per fold and task
+    calibrations: list[list[Calibration]] = Field(alias="fitted")  # per fold and task
     folds: list[Fold]
     cases: list[Case]
-    parts: dict[str, Part]
+    files: dict[str, FeatureFile] = Field(alias="parts")
 
-    def save(self, folder: Path) -> None:
+    def save(self, folder: Path, home: Path) -> None:
+        """`home` is where the run will lie."""
         content = self.model_dump(mode="json")
-        for name, part in self.parts.items():
-            if part.path.is_relative_to(folder):  # so that the folder can move
-                content["parts"][name]["path"] = part.path.relative_to(folder).as_posix()
+        for name, file in self.files.items():
+            if file.path.is_relative_to(home):  # so that the folder can move
+                content["parts"][name]["path"] = file.path.relative_to(home).as_posix()
         write_json(folder / "run.json", content)
 
     @classmethod
@@ -97,8 +71,8 @@ class Record(About):
             record = cls.model_validate(content)
         except (ValidationError, ValueError, KeyError, TypeError) as error:
             raise SlidemixError(f"{path} is damaged. Restore it, or train the run again.") from error
-        for part in record.parts.values():
-            part.path = folder / part.path
+        for file in record.files.values():
+            file.path = folder / file.path
         return record
 
 

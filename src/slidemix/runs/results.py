@@ -6,8 +6,7 @@ from typing import Any
 
 import pandas as pd
 
-from slidemix.fates import Fate
-from slidemix.files import read_json, write_csv
+from slidemix.files import read_json
 from slidemix.tasks.classification import Classification
 from slidemix.tasks.targets import Tasks
 
@@ -20,7 +19,7 @@ class Results:
 
     @property
     def inputs(self) -> pd.DataFrame:
-        """Every file and table row, with its fate."""
+        """Every file and table row, with its status."""
         return pd.read_csv(self.path / "inputs.csv", dtype=str, keep_default_na=False)
 
     @property
@@ -28,8 +27,8 @@ class Results:
         return self.inputs.query("status == 'failed'")
 
 
-@dataclass(frozen=True)
-class Predictions(Results):
+@dataclass(frozen=True, repr=False)
+class SavedPredictions(Results):
     tasks: Tasks
 
     @property
@@ -54,7 +53,3 @@ class Predictions(Results):
             keep_default_na=False,
             na_values={column: [""] for column in numbers},
         )
-
-
-def write_inputs(folder: Path, fates: list[Fate]) -> None:
-    write_csv(folder / "inputs.csv", pd.DataFrame(fates))

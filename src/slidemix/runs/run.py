@@ -1,91 +1,114 @@
 """A saved run, which needs nothing but its folder to predict."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
+from typing import Self
 
 import numpy as np
-import torch
 from safetensors import SafetensorError
 
 from slidemix.cohort.folds import Fold, Member
-from slidemix.errors import SlidemixError
-from slidemix.evaluation.familiarity import Familiarity
-from slidemix.features.bags import CACHE_BYTES, Bag, BagCache, bag_size, moments
-from slidemix.hardware import Hardware
-from slidemix.models.model import BagModel
-from slidemix.progress import progress
-from slidemix.runs.panel import Answer, Panel
-from slidemix.runs.record import Record, Seen
-from slidemix.runs.results import Predictions
+from slidemix.errors import InputError, SlidemixError
+from slidemix.evaluation.ensemble import FoldEnsemble, FoldPrediction
+from slidemix.evaluation.ood import OodDetector
+from slidemix.execution.hardware import Hardware
+from slidemix.features.bags import Bag, FeatureFile, bag_means, bag_size, read_bag
+from slidemix.features.inspection import inspect
+from slidemix.learners.catalogue import new_learner
+from slidemix.learners.job import read_weights
+from slidemix.learners.learner import Learner
+from slidemix.learners.scoring import score_bags
+from slidemix.learners.spec import ModelSpec
+from slidemix.runs.record import Record
+from slidemix.runs.results import SavedPredictions
+from slidemix.runs.seen import Seen
+from slidemix.sources import Source
 from slidemix.tasks.targets import Tasks
-from slidemix.training.inference import forward_all
-from slidemix.training.job import read_weights
 
 
 def member_path(folder: Path, member: Member) -> Path:
     return folder / "models" / f"{member.name}.safetensors"
 
 
-def familiarity_path(folder: Path, fold: Fold) -> Path:
+def ood_path(folder: Path, fold: Fold) -> Path:
     return folder / "models" / f"{fold.members[0].name.rpartition('-')[0]}-familiarity.safetensors"
 
 
-@dataclass(frozen=True)
-class Run(Predictions):
+def model_files(folder: Path, folds: Sequence[Fold]) -> list[Path]:
+    return [
+        path for fold in folds for path in (ood_path(folder, fold), *(member_path(folder, m) for m in fold.members))
+    ]
+
+
+def load_learner(path: Path, spec: ModelSpec, tasks: Tasks, hardware: Hardware) -> Learner:
+    learner = new_learner(spec, tasks, hardware)
+    try:
+        learner.load(read_weights(path))
+    except SafetensorError as error:
+        raise SlidemixError(f"{path} is damaged. Copy or train it again.") from error
+    return learner
+
+
+@dataclass(frozen=True, repr=False)
+class SavedRun(SavedPredictions):
     record: Record
 
     @classmethod
-    def load(cls, path: str | Path) -> "Run":
+    def load(cls, path: str | Path) -> Self:
         path = Path(path).absolute()
         record = Record.load(path)
-        for fold in record.folds:
-            for file in [familiarity_path(path, fold), *(member_path(path, member) for member in fold.members)]:
-                if not file.is_file():
-                    raise SlidemixError(f"{file} is missing. Copy the whole run folder, or train the run again.")
+        for file in model_files(path, record.folds):
+            if not file.is_file():
+                raise SlidemixError(f"{file} is missing. Copy the whole run folder, or train the run again.")
         return cls(path, Tasks(record.tasks), record)
 
-    def __repr__(self) -> str:
-        return f"Run({str(self.path)!r})"
-
-    def model(self, member: Member) -> BagModel:
-        """One trained network, in evaluation mode."""
-        with torch.random.fork_rng(devices=[]):
-            model = self.record.blueprint.build()
-        try:
-            model.load_state_dict(read_weights(member_path(self.path, member)))
-        except SafetensorError as error:
-            raise SlidemixError(f"{member_path(self.path, member)} is damaged. Copy or train it again.") from error
-        return model.eval()
-
-    def answer(self, fold: int, logits: Sequence[np.ndarray], means: np.ndarray) -> Answer:
-        """A fold's answer, from its members' logits and the bags' mean features."""
-        panel = Panel(self.tasks, self.record.fitted[fold])
-        familiarity = Familiarity.load(familiarity_path(self.path, self.record.folds[fold]))
-        return Answer(range(len(means)), panel.estimates(logits), panel.fitted, familiarity.strangeness(means))
+    def learner(self, member: Member, hardware: Hardware | None = None) -> Learner:
+        return load_learner(member_path(self.path, member), self.record.spec, self.tasks, hardware or Hardware())
 
     def bag(self, row: int) -> Bag:
-        return [self.record.parts[file] for file in self.record.cases[row].files]
+        return [self.record.files[file] for file in self.record.cases[row].files]
 
-    def seen(self, folds: Sequence[Fold] | None = None) -> Seen:
-        """Whom the models of these folds, or of all, were trained or stopped on."""
-        rows = {row for fold in folds or self.record.folds for row in fold.pool}
-        return Seen.of([self.record.cases[row] for row in rows], self.record.parts, [self.record.inherited])
+    @cached_property
+    def sketched_files(self) -> dict[str, FeatureFile]:
+        """Format 1 stored no sketches, so they are made from those of its feature files that are still there."""
+        files = dict(self.record.files)
+        for name, file in files.items():
+            with suppress(InputError):
+                if not file.sketch and (now := inspect(Source.of(name, file.path)).file).digest == file.digest:
+                    files[name] = file.model_copy(update={"sketch": now.sketch})
+        return files
 
-    def answers(self, bags: Sequence[Bag], hardware: Hardware) -> list[Answer]:
-        """Every fold's answer for new bags. All the models see one cacheful of bags before the next is read."""
-        members = [member for fold in self.record.folds for member in fold.members]
-        logits: dict[str, list[np.ndarray]] = {member.name: [] for member in members}
-        cachefuls = np.cumsum([4 * self.record.features.width * bag_size(bag) for bag in bags]) // (CACHE_BYTES // 2)
-        with progress("Predicting", len(members) * len(bags), "passes") as advance:
-            for cacheful in np.unique(cachefuls):
-                cache = BagCache([bags[row] for row in np.flatnonzero(cachefuls == cacheful).tolist()])
-                for member in members:
-                    model = self.model(member).to(hardware.device)
-                    logits[member.name].append(forward_all(model, cache, range(len(cache.bags)), hardware).logits)
-                    advance(len(cache.bags))
-        means = moments(bags)[0]
+    def seen(self, rows: Collection[int] | None = None) -> Seen:
+        """These of its cases, or all that its models were trained or stopped on, and whom its base saw."""
+        rows = {row for fold in self.record.folds for row in fold.pool} if rows is None else rows
+        return Seen.of([self.record.cases[row] for row in rows], self.sketched_files, self.record.inherited)
+
+    @cached_property
+    def _detectors(self) -> list[OodDetector]:
+        return [OodDetector.load(ood_path(self.path, fold)) for fold in self.record.folds]
+
+    def fold_prediction(self, fold: int, logits: Sequence[np.ndarray], means: np.ndarray) -> FoldPrediction:
+        """From the logits of some of the fold's members, and the bags' mean features."""
+        ensemble = FoldEnsemble(self.tasks, self.record.calibrations[fold])
+        return ensemble.predict(range(len(means)), logits, self._detectors[fold].ood_score(means))
+
+    def predict_folds(self, bags: Sequence[Bag], hardware: Hardware) -> list[FoldPrediction]:
+        """Every fold's prediction for new bags."""
+        folds, means = self.record.folds, []
+        learners = {member.name: self.learner(member, hardware) for fold in folds for member in fold.members}
+        outputs = score_bags(
+            lambda row: read_bag(bags[row]),
+            [bag_size(bag) for bag in bags],
+            learners,
+            dict.fromkeys(learners, range(len(bags))),
+            lambda _, batch: means.append(bag_means(batch)),
+        )
         return [
-            self.answer(number, [np.concatenate(logits[member.name]) for member in fold.members], means)
-            for number, fold in enumerate(self.record.folds)
+            self.fold_prediction(
+                number, [outputs[member.name].logits for member in fold.members], np.concatenate(means)
+            )
+            for number, fold in enumerate(folds)
         ]

@@ -1,1 +1,3 @@
 """Pixels: slide readers, tissue, tiles and cell images."""
+
+BUILT_IN: dict[str, str] = {}

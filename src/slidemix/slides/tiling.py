@@ -1,14 +1,13 @@
 """Laying tiles of a true physical size over a slide's tissue."""
 
 from dataclasses import dataclass
-from typing import Literal
 
 import numpy as np
 from PIL import Image
-from pydantic import BaseModel, Field
 from skimage.transform import integral_image
 
 from slidemix.errors import InputError
+from slidemix.slides.config import TilingConfig
 from slidemix.slides.reader import Region, Slide
 from slidemix.slides.tissue import Tissue, find_tissue
 
@@ -19,13 +18,6 @@ MASK_SIDE_PX = 4096
 THUMBNAIL_PX = 1024
 LEAST_TISSUE = 0.15  # of a tile
 MOST_INK = 0.1
-
-
-class Tiling(BaseModel):
-    mpp: float = Field(0.5, gt=0, le=100)
-    tile_px: int = Field(256, ge=16, le=4096)
-    overlap: float = Field(0.0, ge=0, le=0.9)
-    tissue: Literal["auto", "keep-ink", "all"] = "auto"
 
 
 @dataclass(frozen=True)
@@ -41,7 +33,7 @@ class TilePlan:
         return Region(int(self.coords[index, 0]), int(self.coords[index, 1]), *self.level0_tile_px)
 
 
-def level0_tile_px(slide_mpp: tuple[float, float], tiling: Tiling) -> tuple[int, int]:
+def level0_tile_px(slide_mpp: tuple[float, float], tiling: TilingConfig) -> tuple[int, int]:
     if max(slide_mpp) > MAX_ENLARGEMENT * tiling.mpp:
         raise InputError(
             f"it was scanned at {max(slide_mpp):.3g} µm/px, too coarse for tiles at {tiling.mpp:g} µm/px. "
@@ -64,7 +56,7 @@ def tile_grid(bounds: Region, tile: tuple[int, int], overlap: float) -> np.ndarr
     return np.stack(np.meshgrid(xs, ys), axis=-1).reshape(-1, 2)
 
 
-def plan_tiles(slide: Slide, slide_mpp: tuple[float, float], tiling: Tiling) -> TilePlan:
+def plan_tiles(slide: Slide, slide_mpp: tuple[float, float], tiling: TilingConfig) -> TilePlan:
     bounds = slide.bounds
     tile = level0_tile_px(slide_mpp, tiling)
     grid = tile_grid(bounds, tile, tiling.overlap)

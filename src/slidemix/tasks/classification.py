@@ -12,7 +12,8 @@ from torch.nn.functional import cross_entropy, one_hot
 from slidemix.errors import SlidemixError, some
 from slidemix.tasks import class_metrics
 from slidemix.tasks.calibration import fit_rescaling, lower_bound, rescaled
-from slidemix.tasks.task import DecisionSettings, Fitted, Task
+from slidemix.tasks.config import TaskConfig
+from slidemix.tasks.task import Calibration, TargetStats, Task
 from slidemix.text import spelling_key
 
 
@@ -25,6 +26,7 @@ class Classification(Task):
     kind: Literal["classification", "ordinal"] = "classification"
     classes: list[str]
     ordered: bool = False
+    positive: str | None = None  # the last of two classes, where the user or the words leave no doubt
 
     headline: ClassVar[str] = "auroc"
     chance: ClassVar[float] = 0.5
@@ -33,24 +35,24 @@ class Classification(Task):
     def outputs(self) -> int:
         return len(self.classes)
 
-    def encode(self, cells: Mapping[str, str]) -> tuple[float, float]:
-        keys, key = list(map(spelling_key, self.classes)), spelling_key(cells.get(self.label, ""))
+    def encode(self, values: Mapping[str, str]) -> tuple[float, float]:
+        keys, key = list(map(spelling_key, self.classes)), spelling_key(values.get(self.label, ""))
         return keys.index(key) if key in keys else np.nan, 0
 
     def strata(self, targets: np.ndarray) -> np.ndarray:
         return targets[:, 0].astype(int)
 
-    def fit(self, targets: np.ndarray) -> Fitted:
+    def fit(self, targets: np.ndarray) -> TargetStats:
         counts = np.bincount(self.strata(targets), minlength=self.outputs)
         if absent := [name for name, count in zip(self.classes, counts, strict=True) if not count]:
             raise SlidemixError(
                 f"A fold has no training patient of class {some(absent)} ({self.label}). "
                 "Change the split, or leave the class out with --classes."
             )
-        return Fitted(prior=(counts / counts.sum()).tolist())
+        return TargetStats(prior=(counts / counts.sum()).tolist())
 
-    def loss(self, logits: Tensor, targets: Tensor, fitted: Fitted, balanced: bool) -> Tensor:
-        labels, shares = targets[:, 0].long(), logits.new_tensor(fitted.prior)
+    def loss(self, logits: Tensor, targets: Tensor, stats: TargetStats, balanced: bool) -> Tensor:
+        labels, shares = targets[:, 0].long(), logits.new_tensor(stats.prior)
         logits = logits if balanced else logits + shares.log()
         loss = cross_entropy(logits, labels, reduction="none")
         if self.kind == "ordinal":  # the ranked probability score: a far miss costs more than a near one
@@ -60,33 +62,35 @@ class Classification(Task):
     def class_indices(self, targets: Tensor) -> Tensor:
         return targets[:, 0].long()
 
-    def estimate(self, logits: np.ndarray, fitted: Fitted) -> np.ndarray:
-        return softmax(logits.astype(float) + np.log(fitted.prior), axis=1)
+    def estimate(self, logits: np.ndarray, stats: TargetStats) -> np.ndarray:
+        return softmax(logits.astype(float) + np.log(stats.prior), axis=1)
 
     def calibrate(
-        self, estimates: np.ndarray, targets: np.ndarray, fitted: Fitted, settings: DecisionSettings
-    ) -> Fitted:
+        self, estimates: np.ndarray, targets: np.ndarray, stats: TargetStats, config: TaskConfig
+    ) -> Calibration:
         labels = self.strata(targets)
-        slope, offsets = fit_rescaling(estimates, labels, np.array(fitted.prior))
-        fitted = Fitted(prior=fitted.prior, slope=slope, offsets=offsets.tolist(), calibration_patients=len(labels))
-        p = self.calibrated(estimates, fitted)
-        fitted.plausible_from = lower_bound(p[np.arange(len(p)), labels], settings.coverage)
-        if settings.sensitivity and self.outputs == 2:
+        slope, offsets = fit_rescaling(estimates, labels, np.array(stats.prior))
+        calibration = Calibration(
+            prior=stats.prior, slope=slope, offsets=offsets.tolist(), calibration_patients=len(labels)
+        )
+        p = self.calibrated(estimates, calibration)
+        calibration.plausible_from = lower_bound(p[np.arange(len(p)), labels], config.coverage)
+        if config.sensitivity and self.outputs == 2:
             positives = p[labels == 1, 1]
-            fitted.threshold = lower_bound(positives, settings.sensitivity) or float(positives.min(initial=1))
-        return fitted
+            calibration.threshold = lower_bound(positives, config.sensitivity) or float(positives.min(initial=1))
+        return calibration
 
-    def calibrated(self, estimates: np.ndarray, fitted: Fitted) -> np.ndarray:
-        return rescaled(estimates, np.array(fitted.prior), fitted.slope, np.array(fitted.offsets or 0))
+    def calibrated(self, estimates: np.ndarray, calibration: Calibration) -> np.ndarray:
+        return rescaled(estimates, np.array(calibration.prior), calibration.slope, np.array(calibration.offsets or 0))
 
     def truth_columns(self, targets: np.ndarray) -> dict[str, Any]:
         return {"label": ["" if np.isnan(value) else self.classes[int(value)] for value in targets[:, 0]]}
 
-    def columns(self, estimates: np.ndarray, fitted: Fitted) -> dict[str, Any]:
-        predicted = (estimates / fitted.prior).argmax(1)
-        if fitted.threshold is not None:
-            predicted = (estimates[:, 1] >= fitted.threshold).astype(int)
-        plausible = estimates >= fitted.plausible_from
+    def columns(self, estimates: np.ndarray, calibration: Calibration) -> dict[str, Any]:
+        predicted = (estimates / calibration.prior).argmax(1)
+        if calibration.threshold is not None:
+            predicted = (estimates[:, 1] >= calibration.threshold).astype(int)
+        plausible = estimates >= calibration.plausible_from
         plausible[np.arange(len(estimates)), predicted] = True
         names = np.array(self.classes, dtype=object)
         return {
@@ -113,5 +117,5 @@ class Classification(Task):
             **{f"f1_{name}": f1 for name, f1 in zip(self.classes, class_metrics.f1(counts).T, strict=True)},
         }
 
-    def directions(self, logits: Tensor) -> dict[str, Tensor]:
-        return dict(zip(self.classes, logits - logits.mean(), strict=True))
+    def directions(self, pushes: np.ndarray) -> dict[str, np.ndarray]:
+        return dict(zip(self.classes, pushes.T - pushes.mean(1), strict=True))

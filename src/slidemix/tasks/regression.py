@@ -8,7 +8,7 @@ import pandas as pd
 from torch import Tensor
 
 from slidemix.tasks.class_metrics import mean
-from slidemix.tasks.task import Fitted, Task, ratio
+from slidemix.tasks.task import Calibration, TargetStats, Task, ratio
 from slidemix.text import number
 
 
@@ -22,28 +22,28 @@ class Regression(Task):
     def outputs(self) -> int:
         return 1
 
-    def encode(self, cells: Mapping[str, str]) -> tuple[float, float]:
-        value = number(cells.get(self.label, ""))
+    def encode(self, values: Mapping[str, str]) -> tuple[float, float]:
+        value = number(values.get(self.label, ""))
         return np.nan if value is None else value, 0
 
     def strata(self, targets: np.ndarray) -> np.ndarray:
         return np.digitize(targets[:, 0], np.quantile(targets[:, 0], [0.25, 0.5, 0.75]))
 
-    def fit(self, targets: np.ndarray) -> Fitted:
-        return Fitted(prior=[targets[:, 0].mean(), targets[:, 0].std() or 1.0])
+    def fit(self, targets: np.ndarray) -> TargetStats:
+        return TargetStats(prior=[targets[:, 0].mean(), targets[:, 0].std() or 1.0])
 
-    def loss(self, logits: Tensor, targets: Tensor, fitted: Fitted, balanced: bool) -> Tensor:
-        centre, spread = fitted.prior
+    def loss(self, logits: Tensor, targets: Tensor, stats: TargetStats, balanced: bool) -> Tensor:
+        centre, spread = stats.prior
         return (logits[:, 0] - (targets[:, 0] - centre) / spread).square() / 2
 
-    def estimate(self, logits: np.ndarray, fitted: Fitted) -> np.ndarray:
-        centre, spread = fitted.prior
+    def estimate(self, logits: np.ndarray, stats: TargetStats) -> np.ndarray:
+        centre, spread = stats.prior
         return centre + spread * logits.astype(float)
 
     def truth_columns(self, targets: np.ndarray) -> dict[str, Any]:
         return {"label": targets[:, 0]}
 
-    def columns(self, estimates: np.ndarray, fitted: Fitted) -> dict[str, Any]:
+    def columns(self, estimates: np.ndarray, calibration: Calibration) -> dict[str, Any]:
         return {"predicted": estimates[:, 0]}
 
     def metrics(self, table: pd.DataFrame, weights: np.ndarray) -> dict[str, np.ndarray]:

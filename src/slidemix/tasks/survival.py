@@ -11,7 +11,8 @@ from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits
 
 from slidemix.errors import SlidemixError
-from slidemix.tasks.task import DecisionSettings, Fitted, Task, ratio
+from slidemix.tasks.config import TaskConfig
+from slidemix.tasks.task import Calibration, TargetStats, Task, ratio
 from slidemix.text import number
 
 INTERVALS = 4
@@ -34,42 +35,42 @@ class Survival(Task):
     def outputs(self) -> int:
         return 1
 
-    def encode(self, cells: Mapping[str, str]) -> tuple[float, float]:
-        time, event = number(cells.get(self.label, "")), number(cells.get(self.event, ""))
+    def encode(self, values: Mapping[str, str]) -> tuple[float, float]:
+        time, event = number(values.get(self.label, "")), number(values.get(self.event, ""))
         return (np.nan, 0) if time is None or event is None or time < 0 else (time, event)
 
     def strata(self, targets: np.ndarray) -> np.ndarray:
         return (2 * targets[:, 1] + (targets[:, 0] > np.median(targets[:, 0]))).astype(int)
 
-    def fit(self, targets: np.ndarray) -> Fitted:
+    def fit(self, targets: np.ndarray) -> TargetStats:
         """`prior` holds the intervals' ends, then their baseline log-odds."""
         event_times = targets[targets[:, 1] == 1, 0]
         if not len(event_times):
             raise SlidemixError(f"A fold has no training patient with an event in {self.event!r}. Check the column.")
         ends = np.quantile(event_times, np.arange(1, INTERVALS + 1) / INTERVALS)
         exposure, events = (part.sum(0).numpy() for part in _exposure(torch.tensor(targets), torch.tensor(ends)))
-        return Fitted(prior=[*ends, *np.log((events + 0.5) / (exposure - events + 0.5))])
+        return TargetStats(prior=[*ends, *np.log((events + 0.5) / (exposure - events + 0.5))])
 
-    def loss(self, logits: Tensor, targets: Tensor, fitted: Fitted, balanced: bool) -> Tensor:
-        ends, baseline = logits.new_tensor(fitted.prior).chunk(2)
+    def loss(self, logits: Tensor, targets: Tensor, stats: TargetStats, balanced: bool) -> Tensor:
+        ends, baseline = logits.new_tensor(stats.prior).chunk(2)
         exposure, events = _exposure(targets, ends)
         return binary_cross_entropy_with_logits(logits + baseline, events, exposure, reduction="none").sum(1)
 
-    def estimate(self, logits: np.ndarray, fitted: Fitted) -> np.ndarray:
+    def estimate(self, logits: np.ndarray, stats: TargetStats) -> np.ndarray:
         """The mean, over the intervals' ends, of the probability that the event has happened."""
-        hazards = expit(logits.astype(float) + fitted.prior[INTERVALS:])
+        hazards = expit(logits.astype(float) + stats.prior[INTERVALS:])
         return 1 - np.cumprod(1 - hazards, axis=1).mean(1, keepdims=True)
 
     def calibrate(
-        self, estimates: np.ndarray, targets: np.ndarray, fitted: Fitted, settings: DecisionSettings
-    ) -> Fitted:
-        return Fitted(prior=fitted.prior, threshold=float(np.median(estimates)), calibration_patients=len(targets))
+        self, estimates: np.ndarray, targets: np.ndarray, stats: TargetStats, config: TaskConfig
+    ) -> Calibration:
+        return Calibration(prior=stats.prior, threshold=float(np.median(estimates)), calibration_patients=len(targets))
 
     def truth_columns(self, targets: np.ndarray) -> dict[str, Any]:
         return {"label": targets[:, 0], "event": np.where(np.isnan(targets[:, 0]), np.nan, targets[:, 1])}
 
-    def columns(self, estimates: np.ndarray, fitted: Fitted) -> dict[str, Any]:
-        high = estimates[:, 0] > (0.5 if fitted.threshold is None else fitted.threshold)
+    def columns(self, estimates: np.ndarray, calibration: Calibration) -> dict[str, Any]:
+        high = estimates[:, 0] > (0.5 if calibration.threshold is None else calibration.threshold)
         return {"risk": estimates[:, 0], "risk_group": np.where(high, "high", "low")}
 
     def metrics(self, table: pd.DataFrame, weights: np.ndarray) -> dict[str, np.ndarray]:
@@ -84,8 +85,8 @@ class Survival(Task):
             comparable += (weights @ outlived.astype(float) * weights[:, first]).sum(1)
         return {"c_index": ratio(concordant, comparable)}
 
-    def directions(self, logits: Tensor) -> dict[str, Tensor]:
-        return {"risk": logits[0]}
+    def directions(self, pushes: np.ndarray) -> dict[str, np.ndarray]:
+        return {"risk": pushes[:, 0]}
 
 
 def _exposure(targets: Tensor, ends: Tensor) -> tuple[Tensor, Tensor]:

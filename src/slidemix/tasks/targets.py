@@ -14,7 +14,7 @@ from slidemix.errors import SlidemixError
 from slidemix.tasks.classification import Classification
 from slidemix.tasks.regression import Regression
 from slidemix.tasks.survival import Survival
-from slidemix.tasks.task import Fitted
+from slidemix.tasks.task import Calibration, TargetStats
 
 AnyTask = Annotated[Classification | Regression | Survival, Field(discriminator="kind")]
 Array = TypeVar("Array", np.ndarray, Tensor)
@@ -37,8 +37,8 @@ class Tasks:
         ends = np.cumsum([task.outputs for task in self])
         return [logits[..., end - task.outputs : end] for task, end in zip(self, ends, strict=True)]
 
-    def encode(self, cells: Sequence[Mapping[str, str]]) -> np.ndarray:
-        return np.array([[task.encode(own) for task in self] for own in cells], float).reshape(-1, len(self.tasks), 2)
+    def encode(self, values: Sequence[Mapping[str, str]]) -> np.ndarray:
+        return np.array([[task.encode(own) for task in self] for own in values], float).reshape(-1, len(self.tasks), 2)
 
     def strata(self, targets: np.ndarray) -> np.ndarray:
         each = np.full(targets.shape[:2], -1)
@@ -46,17 +46,17 @@ class Tasks:
             each[known(targets, i), i] = task.strata(targets[known(targets, i), i])
         return np.unique(each, axis=0, return_inverse=True)[1]
 
-    def fit(self, targets: np.ndarray) -> list[Fitted]:
+    def fit(self, targets: np.ndarray) -> list[TargetStats]:
         for i, task in enumerate(self):
             if not known(targets, i).any():
                 raise SlidemixError(f"A fold has no training patient with a value of {task.label!r}. Check the column.")
         return [task.fit(targets[known(targets, i), i]) for i, task in enumerate(self)]
 
-    def loss(self, logits: Tensor, targets: Tensor, fitted: Sequence[Fitted], balanced: bool) -> Tensor:
+    def loss(self, logits: Tensor, targets: Tensor, stats: Sequence[TargetStats], balanced: bool) -> Tensor:
         """Per bag: the mean over tasks, to which a missing label adds nothing."""
         present, filled = ~targets[:, :, 0].isnan(), targets.nan_to_num()
         losses = [
-            task.loss(own, filled[:, i], fitted[i], balanced) * present[:, i]
+            task.loss(own, filled[:, i], stats[i], balanced) * present[:, i]
             for i, (task, own) in enumerate(zip(self, self.split(logits), strict=True))
         ]
         return torch.stack(losses).mean(0)
@@ -64,21 +64,31 @@ class Tasks:
     def class_indices(self, targets: Tensor) -> Tensor | None:
         return self.tasks[0].class_indices(targets[:, 0]) if len(self.tasks) == 1 else None
 
-    def estimates(self, logits: np.ndarray, fitted: Sequence[Fitted]) -> list[np.ndarray]:
-        return [task.estimate(own, f) for task, own, f in zip(self, self.split(logits), fitted, strict=True)]
+    def estimates(self, logits: np.ndarray, stats: Sequence[TargetStats]) -> list[np.ndarray]:
+        return [task.estimate(own, f) for task, own, f in zip(self, self.split(logits), stats, strict=True)]
 
     def prefix(self, task: AnyTask) -> str:
         """What a task's column names start with."""
         return f"{task.label}:" if len(self.tasks) > 1 else ""
 
     def columns(
-        self, estimates: Sequence[np.ndarray], fitted: Sequence[Fitted], targets: np.ndarray | None
+        self, estimates: Sequence[np.ndarray], calibration: Sequence[Calibration], targets: np.ndarray | None
     ) -> dict[str, Any]:
         columns: dict[str, Any] = {}
         for i, task in enumerate(self):
-            own = ({} if targets is None else task.truth_columns(targets[:, i])) | task.columns(estimates[i], fitted[i])
+            own = ({} if targets is None else task.truth_columns(targets[:, i])) | task.columns(
+                estimates[i], calibration[i]
+            )
             columns |= {self.prefix(task) + name: values for name, values in own.items()}
         return columns
+
+    def evidence(self, pushes: np.ndarray) -> dict[str, np.ndarray]:
+        """The evidence columns of instances.csv, from how far each instance moves each logit."""
+        return {
+            f"{self.prefix(task)}evidence_{name}": values
+            for task, own in zip(self, self.split(pushes), strict=True)
+            for name, values in task.directions(own).items()
+        }
 
     def view(self, task: AnyTask, table: pd.DataFrame) -> pd.DataFrame:
         """The rows that have the task's label, with its columns under their plain names."""

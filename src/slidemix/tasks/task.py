@@ -6,19 +6,21 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
-from pydantic import BaseModel, Field
+from pydantic import BaseModel
 from torch import Tensor
 
-
-class DecisionSettings(BaseModel):
-    coverage: float = Field(0.95, gt=0.5, lt=1)
-    sensitivity: float | None = Field(None, gt=0, le=1)
+from slidemix.tasks.config import TaskConfig
 
 
-class Fitted(BaseModel):
+class TargetStats(BaseModel):
     """What a task takes from a fold's training patients, besides the models' weights."""
 
     prior: list[float]  # class shares; a measurement's mean and spread; the edges of time intervals
+
+
+class Calibration(TargetStats):
+    """And what it takes from the predictions for the fold's validation patients."""
+
     slope: float = 1.0
     offsets: list[float] = []
     plausible_from: float = 0.0  # the least probability of a plausible class
@@ -49,18 +51,18 @@ class Task(BaseModel, ABC):
     def outputs(self) -> int: ...
 
     @abstractmethod
-    def encode(self, cells: Mapping[str, str]) -> tuple[float, float]:
-        """One case's target, from its table cells."""
+    def encode(self, values: Mapping[str, str]) -> tuple[float, float]:
+        """One case's target, from its row of the table."""
 
     @abstractmethod
     def strata(self, targets: np.ndarray) -> np.ndarray:
         """Whole numbers that folds should share out evenly."""
 
     @abstractmethod
-    def fit(self, targets: np.ndarray) -> Fitted: ...
+    def fit(self, targets: np.ndarray) -> TargetStats: ...
 
     @abstractmethod
-    def loss(self, logits: Tensor, targets: Tensor, fitted: Fitted, balanced: bool) -> Tensor:
+    def loss(self, logits: Tensor, targets: Tensor, stats: TargetStats, balanced: bool) -> Tensor:
         """Per bag."""
 
     def class_indices(self, targets: Tensor) -> Tensor | None:
@@ -68,32 +70,32 @@ class Task(BaseModel, ABC):
         return None
 
     @abstractmethod
-    def estimate(self, logits: np.ndarray, fitted: Fitted) -> np.ndarray:
+    def estimate(self, logits: np.ndarray, stats: TargetStats) -> np.ndarray:
         """n × k values that can be averaged over models."""
 
     def calibrate(
-        self, estimates: np.ndarray, targets: np.ndarray, fitted: Fitted, settings: DecisionSettings
-    ) -> Fitted:
+        self, estimates: np.ndarray, targets: np.ndarray, stats: TargetStats, config: TaskConfig
+    ) -> Calibration:
         """Learn from estimates for patients whom the estimating models did not train on."""
-        return fitted
+        return Calibration(prior=stats.prior)
 
-    def calibrated(self, estimates: np.ndarray, fitted: Fitted) -> np.ndarray:
+    def calibrated(self, estimates: np.ndarray, calibration: Calibration) -> np.ndarray:
         return estimates
 
     @abstractmethod
     def truth_columns(self, targets: np.ndarray) -> dict[str, Any]: ...
 
     @abstractmethod
-    def columns(self, estimates: np.ndarray, fitted: Fitted) -> dict[str, Any]:
+    def columns(self, estimates: np.ndarray, calibration: Calibration) -> dict[str, Any]:
         """The task's columns of predictions.csv, from calibrated estimates."""
 
     @abstractmethod
     def metrics(self, table: pd.DataFrame, weights: np.ndarray) -> dict[str, np.ndarray]:
         """Each metric under each of R weightings of the table's n rows; NaN where it is undefined."""
 
-    def directions(self, logits: Tensor) -> dict[str, Tensor]:
-        """What an instance can be evidence for, from one bag's logits."""
-        return {self.label: logits.mean()}
+    def directions(self, pushes: np.ndarray) -> dict[str, np.ndarray]:
+        """What instances are evidence for, from how far each moves each logit: N × outputs."""
+        return {self.label: pushes[:, 0]}
 
 
 def ratio(above: np.ndarray, below: np.ndarray) -> np.ndarray:

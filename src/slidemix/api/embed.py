@@ -1,0 +1,31 @@
+from pathlib import Path
+from typing import Unpack
+
+from slidemix.api.keywords import EmbedOptions
+from slidemix.api.signatures import with_settings
+from slidemix.cohort.matching import match, read_cohort_table
+from slidemix.cohort.tables import TableLike
+from slidemix.errors import SlidemixError
+from slidemix.extraction.cohort import embed_all
+from slidemix.runs.results import Results
+from slidemix.settings import resolve
+from slidemix.study.plan import find_inputs
+
+
+@with_settings
+def embed(
+    input: str | Path, *, out: str | Path, table: TableLike | None = None, **options: Unpack[EmbedOptions]
+) -> Results:
+    """Turn each slide, or each folder of cell images, into one feature file in `out`.
+
+    `table` may give slides their pixel size, in a column named slide_mpp.
+    """
+    settings, out = resolve(options), Path(out).absolute()
+    rows = None if table is None else read_cohort_table(table, settings.study.table)
+    found = find_inputs(input, rows, settings.embedding.images.kind, out)
+    if found.kind == "features":
+        raise SlidemixError(f"{input} holds features already. Give them to `slidemix train`.")
+    entries = [] if rows is None else match(rows, found.sources, settings.study.table).entries
+    stated = {entry.source.id: entry.slide_mpp for entry in entries}
+    embed_all(found, out, settings.embedding, settings.machine, stated, overwrite=settings.overwrite)
+    return Results(out)

@@ -1,0 +1,55 @@
+from pathlib import Path
+from typing import Unpack
+
+from slidemix.api.keywords import ExplainOptions
+from slidemix.api.results import Run, opened
+from slidemix.api.signatures import with_settings
+from slidemix.cohort.tables import TableLike
+from slidemix.execution.hardware import Hardware
+from slidemix.experiments.new_cases import load_new_cases
+from slidemix.explanations.cases import cohort_cases, new_cases, refuse_namesakes
+from slidemix.explanations.explainer import Explainer, find_pictures
+from slidemix.output import claim
+from slidemix.reporting.report import write_report
+from slidemix.runs.results import Results
+from slidemix.settings import resolve_for_run
+from slidemix.status import InputStatus, write_inputs
+
+
+@with_settings
+def explain(
+    run: str | Path | Run,
+    input: str | Path | None = None,
+    *,
+    out: str | Path | None = None,
+    table: TableLike | None = None,
+    **options: Unpack[ExplainOptions],
+) -> Results:
+    """Write `out/explanations/<id>` for each case of `input`, or of the run's own cohort.
+
+    A cohort case is explained by the models that did not train on it. `out` defaults to the run.
+    """
+    run = opened(run)
+    settings = resolve_for_run(options, run.record.settings, "explain")
+    pictures, slide_mpp = find_pictures(settings.pictures.slides), settings.embedding.images.slide_mpp
+    explainer = Explainer(run, Hardware.choose(settings.machine), pictures, slide_mpp)
+    in_run = out is None or Path(out).resolve() == run.path.resolve()
+    with claim(out or run.path, "run" if in_run else "explanation", overwrite=settings.overwrite) as folder:
+        if not in_run:
+            folder.check(run.record.fingerprint)
+        cases = cohort_cases(run)
+        statuses = [InputStatus(name, "used", "", str(file.path)) for name, file in run.record.files.items()]
+        if input is not None:
+            features = folder.path / ("new-features" if in_run else "features")
+            new = load_new_cases(run, input, table, settings, folder, features)
+            cases, statuses = new_cases(run, new, new.pictures), new.statuses
+        if in_run:
+            refuse_namesakes(run, cases)
+        else:
+            folder.begin(run.record.fingerprint, run=str(run.path))
+        explainer.write(cases, folder.path, overwrite=settings.overwrite)
+        results = Results(folder.path / "explanations" if in_run else folder.path)
+        write_inputs(results.path, explainer.noting_unexplained(cases, statuses))
+        if in_run:
+            write_report(run.path)
+    return results

@@ -1,0 +1,277 @@
+"""The settings as typed keywords, for editors. Written by tools/generate.py: do not edit."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, Literal, TypedDict
+
+from pandas import DataFrame
+
+
+class TableKeywords(TypedDict, total=False):
+    label: str | Sequence[str | int]
+    event: str | None
+    classes: str | Sequence[str | int]
+    id: str | None
+    patient: str | None
+    site: str | None
+    covariates: str | Sequence[str | int]
+    slide_table: str | Path | DataFrame | None
+    sheet: str | None
+    unit: Literal["patient", "slide"]
+
+
+class TaskKeywords(TypedDict, total=False):
+    task: str | Sequence[str | int]
+    positive: str | None
+    sensitivity: float | None
+    coverage: float
+
+
+class FoldKeywords(TypedDict, total=False):
+    folds: int
+    fold_column: str | None
+    split_column: str | None
+    splits: str | Path | None
+    hold_out_sites: bool
+    repeats: int
+    seeds: int
+    seed: int
+
+
+class AggregatorKeywords(TypedDict, total=False):
+    width: int
+    attention_width: int
+    embedding_width: int
+    peaks: bool | Literal["auto"]
+    rank: int
+
+
+class MixtureKeywords(TypedDict, total=False):
+    experts: int
+    top_k: int
+    router: Literal["linear", "mlp"]
+    balance: float
+    gumbel: bool
+    frozen_experts: int
+
+
+class TrainingKeywords(TypedDict, total=False):
+    recipe: str
+    epochs: int
+    patience: int | None
+    least_gain: float
+    least_bags: int
+    optimiser: Literal["adamw", "adam"]
+    learning_rate: float
+    weight_decay: float
+    schedule: Literal["constant", "cosine"]
+    step_bags: int
+    least_steps: int
+    standardise: bool
+    class_weights: bool
+    least_kept: float
+    most_kept: float
+    subsample_up_to: int
+    feature_dropout: float
+    average_epochs: float
+    token_budget: int
+
+
+class ModelKeywords(TypedDict, total=False):
+    model: str
+
+
+class AnalysisKeywords(TypedDict, total=False):
+    perplexity: float
+
+
+class PictureKeywords(TypedDict, total=False):
+    slides: str | Path | None
+
+
+class EncoderKeywords(TypedDict, total=False):
+    encoder: str | None
+    revision: str | None
+
+
+class WeightsKeywords(TypedDict, total=False):
+    weights: str | Path | None
+
+
+class TilingKeywords(TypedDict, total=False):
+    mpp: float
+    tile_px: int
+    overlap: float
+    tissue: Literal["auto", "keep-ink", "all"]
+
+
+class ImageKeywords(TypedDict, total=False):
+    slide_mpp: float | None
+    kind: Literal["slides", "cells"] | None
+
+
+class MachineKeywords(TypedDict, total=False):
+    device: str
+    precision: Literal["auto", "float32", "bfloat16", "float16"]
+    workers: int | None
+    ray: str | None
+
+
+class GeneralKeywords(TypedDict, total=False):
+    config: str | Path | None
+    overwrite: bool
+
+
+class BaseKeywords(TypedDict, total=False):
+    base: str | Path | None
+    base_model: int | None
+
+
+class TuningKeywords(TypedDict, total=False):
+    tuning: Literal["frozen", "joint", "head-only"]
+
+
+class GateKeywords(TypedDict, total=False):
+    gate: Literal["per-head", "global", "none"]
+
+
+class IdentityKeywords(TypedDict, total=False):
+    distinct_ids: bool
+
+
+class ComparisonKeywords(TypedDict, total=False):
+    model: str | Sequence[str | int]
+    metric: str | None
+    arm: list[dict[str, Any]]
+    grid: dict[str, list[Any]]
+    cohort: list[dict[str, Any]]
+
+
+class CheckOptions(
+    TableKeywords,
+    TaskKeywords,
+    FoldKeywords,
+    AggregatorKeywords,
+    MixtureKeywords,
+    TrainingKeywords,
+    ModelKeywords,
+    AnalysisKeywords,
+    PictureKeywords,
+    EncoderKeywords,
+    WeightsKeywords,
+    TilingKeywords,
+    ImageKeywords,
+    MachineKeywords,
+    GeneralKeywords,
+): ...
+
+
+class EmbedOptions(
+    EncoderKeywords, WeightsKeywords, TilingKeywords, ImageKeywords, TableKeywords, MachineKeywords, GeneralKeywords
+): ...
+
+
+class TrainOptions(
+    TableKeywords,
+    TaskKeywords,
+    FoldKeywords,
+    AggregatorKeywords,
+    MixtureKeywords,
+    TrainingKeywords,
+    ModelKeywords,
+    AnalysisKeywords,
+    PictureKeywords,
+    ImageKeywords,
+    MachineKeywords,
+    GeneralKeywords,
+): ...
+
+
+class RunOptions(
+    TableKeywords,
+    TaskKeywords,
+    FoldKeywords,
+    AggregatorKeywords,
+    MixtureKeywords,
+    TrainingKeywords,
+    ModelKeywords,
+    AnalysisKeywords,
+    PictureKeywords,
+    EncoderKeywords,
+    WeightsKeywords,
+    TilingKeywords,
+    ImageKeywords,
+    MachineKeywords,
+    GeneralKeywords,
+): ...
+
+
+class DemoOptions(
+    TableKeywords,
+    TaskKeywords,
+    FoldKeywords,
+    AggregatorKeywords,
+    MixtureKeywords,
+    TrainingKeywords,
+    ModelKeywords,
+    AnalysisKeywords,
+    PictureKeywords,
+    EncoderKeywords,
+    WeightsKeywords,
+    TilingKeywords,
+    ImageKeywords,
+    MachineKeywords,
+    GeneralKeywords,
+): ...
+
+
+class TuneOptions(
+    TableKeywords,
+    TaskKeywords,
+    FoldKeywords,
+    AggregatorKeywords,
+    MixtureKeywords,
+    TrainingKeywords,
+    ModelKeywords,
+    AnalysisKeywords,
+    PictureKeywords,
+    BaseKeywords,
+    TuningKeywords,
+    GateKeywords,
+    IdentityKeywords,
+    ImageKeywords,
+    MachineKeywords,
+    GeneralKeywords,
+): ...
+
+
+class CompareOptions(
+    ComparisonKeywords,
+    TableKeywords,
+    TaskKeywords,
+    FoldKeywords,
+    AggregatorKeywords,
+    MixtureKeywords,
+    TrainingKeywords,
+    BaseKeywords,
+    GateKeywords,
+    IdentityKeywords,
+    MachineKeywords,
+    GeneralKeywords,
+): ...
+
+
+class PredictOptions(
+    TableKeywords, IdentityKeywords, WeightsKeywords, ImageKeywords, PictureKeywords, MachineKeywords, GeneralKeywords
+): ...
+
+
+class ExplainOptions(
+    TableKeywords, IdentityKeywords, WeightsKeywords, ImageKeywords, PictureKeywords, MachineKeywords, GeneralKeywords
+): ...
+
+
+class ViewOptions(PictureKeywords, ImageKeywords, MachineKeywords, GeneralKeywords): ...
+
+
+class BuildModelOptions(AggregatorKeywords, MixtureKeywords): ...

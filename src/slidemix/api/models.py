@@ -1,0 +1,25 @@
+"""Saved runs and bare models, for people's own code."""
+
+from pathlib import Path
+from typing import Unpack
+
+from slidemix.api.keywords import BuildModelOptions
+from slidemix.api.results import Run
+from slidemix.errors import SlidemixError
+from slidemix.models.catalogue import build
+from slidemix.models.config import ModelConfig
+from slidemix.models.model import BagModel
+from slidemix.settings import validated
+
+
+def load(run: str | Path) -> Run:
+    """Open a saved run."""
+    return Run.load(run)
+
+
+def build_model(name: str, in_features: int, outputs: int, **settings: Unpack[BuildModelOptions]) -> BagModel:
+    """An untrained `torch.nn.Module` in the papers' shapes. Call it on a list of N × D tensors and read `.logits`."""
+    config = validated(ModelConfig, {**settings, "model": name})
+    if config.peaks == "auto":
+        raise SlidemixError('peaks="auto" needs a cohort. Give True or False.')
+    return build(config, in_features, outputs)

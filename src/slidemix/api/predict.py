@@ -1,0 +1,35 @@
+from pathlib import Path
+from typing import Unpack
+
+from slidemix.api.keywords import PredictOptions
+from slidemix.api.results import Predictions, Run, opened
+from slidemix.api.signatures import with_settings
+from slidemix.cohort.tables import TableLike
+from slidemix.experiments.new_cases import load_new_cases
+from slidemix.experiments.prediction import write_predictions
+from slidemix.output import claim
+from slidemix.reporting.report import write_report
+from slidemix.settings import resolve_for_run
+
+
+@with_settings
+def predict(
+    run: str | Path | Run,
+    input: str | Path,
+    *,
+    out: str | Path,
+    table: TableLike | None = None,
+    **options: Unpack[PredictOptions],
+) -> Predictions:
+    """Diagnose new slides, cells or features with the mean of all a run's models.
+
+    `table` joins a patient's files and, if it has labels, scores the predictions. Patients whom the
+    run was trained on are predicted but never scored.
+    """
+    run = opened(run)
+    settings = resolve_for_run(options, run.record.settings)
+    with claim(out, "prediction", overwrite=settings.overwrite) as folder:
+        new = load_new_cases(run, input, table, settings, folder, folder.path / "features")
+        write_predictions(run, new, settings, folder)
+        write_report(folder.path)
+    return Predictions(folder.path, run.tasks)

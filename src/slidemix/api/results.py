@@ -1,0 +1,64 @@
+"""What the commands return, with the tables and figures that a notebook wants."""
+
+from pathlib import Path
+
+import pandas as pd
+from matplotlib.figure import Figure
+
+from slidemix.errors import choose
+from slidemix.evaluation.summary import metrics_table
+from slidemix.execution.config import MachineConfig
+from slidemix.execution.hardware import Hardware
+from slidemix.explanations.cases import cohort_cases
+from slidemix.explanations.explainer import Explainer
+from slidemix.explanations.explanation import Explanation, current_explanations
+from slidemix.reporting.notebook import named_figure, summary_html
+from slidemix.runs.embeddings import case_embeddings
+from slidemix.runs.results import SavedPredictions
+from slidemix.runs.run import SavedRun
+
+
+class Predictions(SavedPredictions):
+    """What `predict` returns."""
+
+    def metrics_table(self, by: str = "pooled") -> pd.DataFrame:
+        """A row per label and metric, with its `value` and the `low` and `high` of its 95% interval.
+
+        `by` is pooled, mean_over_folds, folds, sites, or the name of a covariate.
+        """
+        return metrics_table(self.metrics, by)
+
+    def plot(self, name: str) -> Figure:
+        """One of the report's figures, such as roc or confusion. A wrong name lists the others."""
+        return named_figure(self, name)
+
+    def _repr_html_(self) -> str:
+        return summary_html(self)
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({str(self.path)!r})"
+
+
+class Run(Predictions, SavedRun):
+    """What `train`, `run`, `tune`, `demo` and `load` return."""
+
+    def instances(self, id: str) -> pd.DataFrame:
+        """A case's tiles or cells with their attention and evidence, from models that did not train on it."""
+        row = choose("case", id, {case.id: row for row, case in enumerate(self.record.cases)})
+        if folder := current_explanations(self.path).get(id):
+            return Explanation.load(folder).instances
+        return Explainer(self, Hardware.choose(MachineConfig())).explain(cohort_cases(self, [row])[0]).instances
+
+    def embeddings(self, model: str | None = None) -> pd.DataFrame:
+        """Every case's embedding, indexed by id, from the first model or the one named, such as r0-f1-m0.
+
+        All come from one model, since two models' embeddings are unrelated. It was trained on most of these
+        cases: `.predictions` says which ones its fold tested.
+        """
+        members = {member.name: member for fold in self.record.folds for member in fold.members}
+        return case_embeddings(self, choose("model", model or next(iter(members)), members))
+
+
+def opened(run: str | Path | Run) -> Run:
+    """Read again even if it is open, since its folder may have been trained anew."""
+    return Run.load(run.path if isinstance(run, Run) else run)

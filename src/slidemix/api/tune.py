@@ -1,0 +1,37 @@
+from pathlib import Path
+from typing import Unpack
+
+from slidemix.api.keywords import TuneOptions
+from slidemix.api.results import Run
+from slidemix.api.signatures import with_settings
+from slidemix.cohort.tables import TableLike
+from slidemix.errors import SlidemixError
+from slidemix.experiments.tuning import tune_study
+from slidemix.explanations.explainer import find_pictures
+from slidemix.learners.catalogue import check_model
+from slidemix.output import claim
+from slidemix.reporting.presenting import present
+from slidemix.settings import given, resolve
+from slidemix.study.plan import plan_on_features
+from slidemix.study.study import load_study
+
+
+@with_settings
+def tune(features: str | Path, table: TableLike, *, out: str | Path, **options: Unpack[TuneOptions]) -> Run:
+    """CLS-tune a trained aggregator, beside the control of the same base with only a new head.
+
+    `base` is a run or a file of FEATHER weights. Without it, a first stage is trained on each fold's own
+    training patients, into `out/base`. The control is a run of its own, in `out/control`.
+    """
+    settings = resolve(options)
+    check_model(settings.network)
+    if settings.start.base and settings.start.base.resolve() == Path(out).resolve():
+        raise SlidemixError("The tuned run cannot replace its own base. Choose another --out.")
+    plan, pictures = (
+        plan_on_features(features, table, settings.study, Path(out)),
+        find_pictures(settings.pictures.slides),
+    )
+    with claim(out, "run", overwrite=settings.overwrite) as folder:
+        study = load_study(plan, settings.study, folder.scratch)
+        present(tune_study(study, given(options), folder), settings, pictures)
+    return Run.load(out)

@@ -1,0 +1,22 @@
+"""The program, and the arguments that commands share."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+app = typer.Typer(
+    help="From slides and a spreadsheet of diagnoses to a validated classifier that shows its evidence.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+
+INPUT_HELP = "One file, or a folder of slides, of per-patient folders of cell images, or of feature files."
+TABLE_HELP = "CSV, TSV, xlsx, xls or ods, with a row per file."
+Input = Annotated[Path, typer.Argument(help=INPUT_HELP)]
+Features = Annotated[Path, typer.Argument(help="A folder of feature files.")]
+Table = Annotated[Path, typer.Argument(help=TABLE_HELP)]
+Run = Annotated[Path, typer.Argument(help="The --out of `run`, `train` or `tune`.")]
+NewTable = Annotated[Path | None, typer.Option(help="A table that gives the files' patients, labels or pixel sizes.")]
+Out = Annotated[Path, typer.Option(help="The folder to write to.")]

@@ -1,0 +1,51 @@
+"""Which column of the table means what, and how patients are shared out between folds."""
+
+from collections.abc import Collection
+from pathlib import Path
+from typing import Any, ClassVar, Literal
+
+from slidemix.config import CommaSeparated, Config, Names, option
+
+USUAL_PATIENT_COLUMNS = (
+    *("patient_id", "patient", "patient_name", "patient_number", "patient_no", "patient_code", "pat_id", "pid"),
+    *("subject_id", "subject", "participant_id", "participant", "donor_id", "donor", "mrn"),
+    *("bcr_patient_barcode", "case_id", "case", "case_submitter_id", "case_number", "case_no"),
+)
+USUAL_SITE_COLUMNS = ("site", "site_id", "hospital", "centre", "center", "institution")
+MPP_COLUMNS = ("slide_mpp", "mpp")
+
+
+class TableConfig(Config):
+    title: ClassVar[str] = "Table"
+
+    label: Names = option([], "The column to predict. Repeat it for several.")
+    event: str | None = option(None, "For survival, the column that says whether the event was seen.")
+    classes: CommaSeparated = option([], "The label values that count, in order, as A,B.")
+    id: str | None = option(None, "The column that names the files.", shown="the one that matches them")
+    patient: str | None = option(None, "The patient column. Usual names are recognised.")
+    site: str | None = option(None, "The hospital or scanner column. Usual names are recognised.")
+    covariates: CommaSeparated = option([], "Columns to audit as shortcuts and report as subgroups, as A,B.")
+    slide_table: Path | Any = option(None, "A second table that maps files to patients.")  # or a DataFrame
+    sheet: str | None = option(None, "The workbook's sheet.")
+    unit: Literal["patient", "slide"] = option("patient", "Whether a patient's slides form one bag, or one each.")
+
+    def carried(self) -> Collection[str]:
+        """The columns whose values each case takes along."""
+        return dict.fromkeys(filter(None, [*self.label, self.event, *self.covariates]))
+
+
+class FoldConfig(Config):
+    title: ClassVar[str] = "Folds"
+
+    folds: int = option(5, "How many folds to make.", ge=2)
+    fold_column: str | None = option(None, "The column that gives each row's fold.")
+    split_column: str | None = option(None, "The column that says train or test. Folds are made inside train.")
+    splits: Path | None = option(None, "Splits from CLAM, Patho-Bench, STAMP or the MoA authors' layout.")
+    hold_out_sites: bool = option(False, "Test on whole sites that training never saw.")
+    repeats: int = option(1, "Runs of the whole protocol, whose metrics are averaged.", gt=0)
+    seeds: int = option(1, "Models per fold, whose probabilities are averaged.", gt=0)
+    seed: int = option(0, "Seeds the folds and the models.", ge=0)
+
+    @property
+    def columns(self) -> list[str]:
+        return [name for name in (self.fold_column, self.split_column) if name]

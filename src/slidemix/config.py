@@ -1,0 +1,70 @@
+"""Settings come in typed groups, each beside the component that reads it. This is what the groups share.
+
+A setting is one field of one group. Its flat name is the flag, the TOML key and the Python keyword.
+"""
+
+from collections.abc import Iterator, Mapping
+from typing import Annotated, Any, ClassVar, Self
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
+from pydantic.fields import FieldInfo
+
+
+def option(default: Any, help: str, *, advanced: bool = False, shown: str | None = None, **limits: Any) -> Any:
+    """A setting. `--help` leaves out the `advanced` ones, and `shown` describes a default that is not one value."""
+    return Field(default, description=help, json_schema_extra={"advanced": advanced, "shown": shown}, **limits)
+
+
+class Config(BaseModel):
+    """A group of settings, or of other groups."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+    title: ClassVar[str] = "Options"  # its heading in `--help` and in the reference
+
+    @classmethod
+    def flat_fields(cls) -> dict[str, FieldInfo]:
+        return dict(cls._leaves())
+
+    @classmethod
+    def _leaves(cls) -> Iterator[tuple[str, FieldInfo]]:
+        for name, field in cls.model_fields.items():
+            yield from group._leaves() if (group := _group(field)) else [(name, field)]
+
+    @classmethod
+    def from_flat(cls, values: Mapping[str, Any]) -> Self:
+        """Each group takes the values that are its own."""
+        return cls.model_validate(
+            {
+                name: group.from_flat(values) if group else values[name]
+                for name, field in cls.model_fields.items()
+                if (group := _group(field)) or name in values
+            }
+        )
+
+    def flat(self) -> dict[str, Any]:
+        values: dict[str, Any] = {}
+        for name, value in self:
+            values |= value.flat() if isinstance(value, Config) else {name: value}
+        return values
+
+    def replace(self, **changes: Any) -> Self:
+        return self.model_copy(update=changes)
+
+
+def _group(field: FieldInfo) -> type[Config] | None:
+    kind = field.annotation
+    return kind if isinstance(kind, type) and issubclass(kind, Config) else None
+
+
+def _listed(value: Any) -> Any:
+    return [str(item) for item in value] if isinstance(value, list | tuple) else [value]
+
+
+def _comma_separated(value: Any) -> Any:
+    return _listed(value.split(",") if isinstance(value, str) else value)
+
+
+REPEATED, BY_COMMAS = BeforeValidator(_listed), BeforeValidator(_comma_separated)
+Names = Annotated[list[str], REPEATED]  # a flag that can be repeated
+CommaSeparated = Annotated[list[str], BY_COMMAS]

@@ -1,0 +1,19 @@
+"""Which encoder is used, and where its weights come from."""
+
+from pathlib import Path
+from typing import ClassVar
+
+from slidemix.config import Config, option
+
+
+class WeightsConfig(Config):
+    """What can still change once a run has settled its encoder."""
+
+    title: ClassVar[str] = "Embedding"
+
+    weights: Path | None = option(None, "A local copy of the encoder's weights.")
+
+
+class EncoderConfig(WeightsConfig):
+    encoder: str | None = option(None, "See `slidemix list`.", shown="midnight for slides, dinobloom-b for cells")
+    revision: str | None = option(None, "The commit of the encoder's repository to download.", advanced=True)

@@ -1,0 +1,106 @@
+"""What a run would use, skip and refuse."""
+
+from collections import defaultdict
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+import pandas as pd
+
+from slidemix.cohort.cases import make_cases
+from slidemix.cohort.labels import usual_spellings
+from slidemix.cohort.matching import Entry, match, read_cohort_table
+from slidemix.cohort.tables import TableLike
+from slidemix.errors import SlidemixError, some
+from slidemix.extraction.estimates import Size, embedding_estimate, measure
+from slidemix.features.inspection import inspect_all
+from slidemix.learners.catalogue import check_model
+from slidemix.settings import Settings
+from slidemix.status import InputStatus, tally
+from slidemix.study.config import StudyConfig
+from slidemix.study.labelling import keep_labelled, make_tasks
+from slidemix.study.plan import find_inputs
+from slidemix.study.study import fold_cases, join_cases, spec_of
+
+
+@dataclass
+class Checked:
+    """What a run would do. `refusals` is empty if it would start."""
+
+    kind: str = "inputs"
+    columns: str = ""
+    statuses: list[InputStatus] = field(default_factory=list)
+    counts: pd.DataFrame = field(default_factory=pd.DataFrame)  # files by label, site and scale
+    estimate: str = ""
+    refusals: list[str] = field(default_factory=list)
+
+    @property
+    def inputs(self) -> pd.DataFrame:
+        return pd.DataFrame(self.statuses)
+
+    def __str__(self) -> str:
+        reasons = defaultdict(list)
+        for status in self.statuses:
+            if status.reason:
+                reasons[status.status, status.reason].append(status.id or f"row {status.row}")
+        lines = [self.columns, f"{self.kind.capitalize()}: {tally(self.statuses)}." if self.statuses else ""]
+        lines += [f"  {len(ids)} {status}: {reason} ({some(ids, 3)})" for (status, reason), ids in reasons.items()]
+        lines += [f"\n{self.counts.to_string(index=False)}\n" if len(self.counts) else "", self.estimate]
+        lines += [f"Would be refused: {why}" for why in self.refusals] or ["Nothing would be refused."]
+        return "\n".join(filter(None, lines))
+
+
+def fill_in(checked: Checked, input: str | Path, table: TableLike | None, settings: Settings) -> None:
+    """Fill `checked` in, as far as a run would get."""
+    config = settings.study
+    rows = None if table is None else read_cohort_table(table, config.table, config.folds.columns)
+    found = find_inputs(input, rows, settings.embedding.images.kind)
+    checked.kind = found.kind
+    entries, others = [Entry(source, "", source.id, "", {}) for source in found.sources], found.passed_over
+    if rows is not None:
+        matched = match(rows, found.sources, config.table, config.folds.columns)
+        entries, others, checked.columns = matched.entries, matched.left_over + others, str(matched)
+
+    files, bad = inspect_all([entry.source for entry in entries]) if found.kind == "features" else ({}, {})
+    sizes = {name: Size(file.file.instances, file.spec.mpp) for name, file in files.items()}
+    if found.kind != "features":
+        sizes, bad = measure(entries, found.kind, settings.embedding, settings.machine)
+    others += [
+        replace(entry.status(bad[entry.source.id]), status="failed") for entry in entries if entry.source.id in bad
+    ]
+    entries = [entry for entry in entries if entry.source.id in sizes]
+    checked.statuses = [entry.status() for entry in entries] + others
+    if not entries or (bad and files):
+        raise SlidemixError(f"{len(bad)} of the {found.kind} cannot be used. Mend or remove them.")
+    checked.counts = _counts(entries, sizes, config)
+
+    if labelled := bool(rows is not None and config.table.label):
+        tasks = make_tasks(entries, config)
+        entries, unlabelled = keep_labelled(entries, tasks)
+        others += unlabelled
+        checked.statuses = [entry.status() for entry in entries] + others
+    if found.kind == "features":
+        spec, cohort = spec_of(entries, files), join_cases(entries, files, config.table)
+        checked.estimate = f"{sum(file.instances for file in cohort.files.values()):,} instances of {spec}."
+        checked.statuses, cases = cohort.statuses + others, cohort.cases
+    else:
+        checked.estimate, cases = (
+            embedding_estimate(entries, sizes, found.kind, settings.embedding, settings.machine),
+            make_cases(entries, config.table),
+        )
+    check_model(settings.network, spec.kind if files else found.kind)
+    if labelled:
+        fold_cases(cases, tasks, config.folds)
+
+
+def _counts(entries: list[Entry], sizes: dict[str, Size], config: StudyConfig) -> pd.DataFrame:
+    columns = {}
+    for label, task in zip(config.table.label, config.tasks.task * len(config.table.label), strict=False):
+        if task in ("classification", "ordinal") and label in entries[0].values:
+            values = [entry.values[label] for entry in entries]
+            columns[label] = list(map(usual_spellings(values).get, values))
+    columns["site "] = [entry.site for entry in entries]
+    columns["µm/px"] = [f"{mpp:.2f}" if (mpp := sizes[entry.source.id].mpp) else "" for entry in entries]
+    table = pd.DataFrame({name: values for name, values in columns.items() if any(values)})
+    return (
+        table.value_counts().sort_index().reset_index(name="files").rename(columns=str.strip) if len(table) else table
+    )

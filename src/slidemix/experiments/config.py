@@ -1,0 +1,37 @@
+"""Where tuning starts from, what a comparison compares, and how a run is analysed."""
+
+from pathlib import Path
+from typing import Any, ClassVar
+
+from slidemix.config import Config, Names, option
+
+
+class BaseConfig(Config):
+    title: ClassVar[str] = "CLS-tuning"
+
+    base: Path | None = option(None, "A run, or a file of FEATHER weights.", shown="a first stage on the same folds")
+    base_model: int | None = option(None, "Tune this model of the base, counted from 0.", advanced=True, ge=0)
+
+
+class IdentityConfig(Config):
+    title: ClassVar[str] = "Table"
+
+    distinct_ids: bool = option(False, "Ids that the earlier run also had belong to other patients.")
+
+
+class AnalysisConfig(Config):
+    title: ClassVar[str] = "Pictures"
+
+    perplexity: float = option(30, "Of the report's t-SNE.", advanced=True, gt=0)
+
+
+class ComparisonConfig(Config):
+    title: ClassVar[str] = "Comparison"
+
+    model: Names = option([], "Repeat it; the first is the baseline. Also tuned-NAME, joint-NAME and head-only-NAME.")
+    metric: str | None = option(
+        None, "The metric that the page shows.", shown="auroc for two classes, else balanced_accuracy"
+    )
+    arm: list[dict[str, Any]] = option([], "Models with settings of their own.", advanced=True)
+    grid: dict[str, list[Any]] = option({}, "Values to try in every combination.", advanced=True)
+    cohort: list[dict[str, Any]] = option([], "Further tasks, each with features, table and label.", advanced=True)

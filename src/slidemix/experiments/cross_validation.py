@@ -1,0 +1,40 @@
+"""Experiments from start to end: fit, score, calibrate and save."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from slidemix.experiments.analysis import analyse
+from slidemix.experiments.assembly import assemble
+from slidemix.experiments.experiment import Experiment, fit
+from slidemix.experiments.scoring import Scores, score
+from slidemix.files import write_json
+from slidemix.runs.run import SavedRun
+
+
+@dataclass(frozen=True)
+class Finished:
+    run: SavedRun
+    scores: Scores
+
+
+def train_models(experiments: Sequence[Experiment]) -> None:
+    """Several experiments' models share the workers."""
+    for experiment in experiments:
+        experiment.begin()
+    if experiments:
+        fit(experiments, experiments[0].settings.machine)
+
+
+def finish(experiment: Experiment, control: Finished | None = None) -> Finished:
+    """`control` holds a tuned run's base under a new head."""
+    scores, folder = score(experiment), experiment.folder
+    analysis = analyse(experiment.study, scores, control.scores if control else None, experiment.settings)
+    write_json(folder.work / "analysis.json", analysis)
+    assemble(experiment, scores, control.run if control else None)
+    folder.commit()
+    return Finished(SavedRun.load(folder.path), scores)
+
+
+def cross_validate(experiment: Experiment, control: Finished | None = None) -> Finished:
+    train_models([experiment])
+    return finish(experiment, control)

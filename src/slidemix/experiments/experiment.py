@@ -1,0 +1,129 @@
+"""One learner and recipe on one study, and fitting those of its models that are not on disk yet."""
+
+import shutil
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property, partial
+
+import numpy as np
+
+from slidemix.cohort.folds import Fold
+from slidemix.execution.config import MachineConfig
+from slidemix.execution.pool import Pool
+from slidemix.files import atomically, fingerprint
+from slidemix.learners.catalogue import check_model, learner_class
+from slidemix.learners.job import Job, run_jobs
+from slidemix.learners.learner import State, TrainingData
+from slidemix.learners.spec import ModelSpec
+from slidemix.output import Folder
+from slidemix.progress import progress, say
+from slidemix.runs.run import member_path
+from slidemix.runs.seen import Seen
+from slidemix.settings import Settings
+from slidemix.study.study import Study
+
+# Below this many instances per epoch, over all models, starting processes costs more than it saves.
+WORTH_PROCESSES = 30_000
+
+
+@dataclass(frozen=True)
+class Base:
+    """The trained weights that tuning starts from."""
+
+    fingerprint: str
+    state: Callable[[], State]
+
+
+@dataclass(frozen=True)
+class Bases:
+    """What each member is tuned from."""
+
+    spec: ModelSpec
+    by_member: Mapping[str, Base]
+    seen: Seen = field(default_factory=Seen)
+
+
+def model_spec(study: Study, settings: Settings) -> ModelSpec:
+    config = settings.network
+    check_model(config, study.features.kind)
+    if config.peaks == "auto":  # a maximum over a subsample would differ from the one met in prediction
+        config = config.replace(peaks=bool(np.median(study.working_set.sizes) > settings.training.subsample_up_to))
+    return ModelSpec(config=config, in_features=study.features.width, outputs=study.tasks.outputs)
+
+
+@dataclass(frozen=True)
+class Experiment:
+    """What becomes a run."""
+
+    study: Study
+    settings: Settings
+    folder: Folder
+    bases: Bases | None = None
+
+    @cached_property
+    def spec(self) -> ModelSpec:
+        return self.bases.spec if self.bases else model_spec(self.study, self.settings)
+
+    @cached_property
+    def jobs(self) -> list[list[Job]]:
+        """By fold."""
+        return [self._jobs_of(fold) for fold in self.study.folds]
+
+    def _jobs_of(self, fold: Fold) -> list[Job]:
+        study, jobs = self.study, []
+        targets = np.full_like(study.targets, np.nan)
+        targets[fold.pool] = study.targets[fold.pool]
+        stats, inner_folds = study.tasks.fit(targets[fold.pool]), study.inner_folds(fold)
+        for member in fold.members:
+            base = self.bases.by_member[member.name] if self.bases else None
+            data = TrainingData(
+                bags=study.working_set,
+                targets=targets,
+                stats=stats,
+                train=fold.train(member),
+                validation=member.validation,
+                inner_folds=inner_folds,
+                seed=member.seed,
+                config=self.settings.training,
+                base=base.state if base else None,
+            )
+            path = member_path(self.folder.work, member)
+            jobs.append(
+                Job(path, self.spec, study.tasks, data, self.settings.machine, base.fingerprint if base else None)
+            )
+        return jobs
+
+    @cached_property
+    def fingerprint(self) -> str:
+        study = self.study
+        return fingerprint(
+            [job.fingerprint for jobs in self.jobs for job in jobs],
+            [study.working_set.names, [fold.test for fold in study.folds]],
+            [part.model_dump() for part in (*study.cases, *study.tasks, self.settings.study.tasks)],
+        )
+
+    def begin(self) -> None:
+        """Take the folder, and carry over those of its models that still match."""
+        self.folder.begin(self.fingerprint)
+        for job in (job for jobs in self.jobs for job in jobs):
+            earlier = self.folder.path / "models" / job.path.name
+            if job.is_in(earlier) and not job.is_in(job.path):
+                with atomically(job.path) as copy:
+                    shutil.copy2(earlier, copy)
+
+
+def fit(experiments: Sequence[Experiment], machine: MachineConfig) -> None:
+    folds = [jobs for experiment in experiments for jobs in experiment.jobs]
+    pieces = [
+        piece
+        for jobs in folds
+        for piece in ([jobs] if learner_class(jobs[0].spec.config.model).fits_fold_at_once else [[j] for j in jobs])
+    ]
+    instances = sum(sum(jobs[0].data.bags.sizes) for jobs in pieces)
+    pool = Pool.choose(machine, len(pieces), worth_starting=instances > WORTH_PROCESSES)
+    waiting = [jobs for jobs in pieces if not all(job.is_in(job.path) for job in jobs)]
+    count, total = (sum(map(len, own)) for own in (waiting, pieces))
+    say(f"Training {count} models" + (f"; {total - count} are done already." if count < total else "."))
+    with progress("Training", count, "models") as advance:
+        for done in pool.map([partial(run_jobs, jobs) for jobs in waiting]):
+            advance(done)

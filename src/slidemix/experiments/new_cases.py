@@ -1,0 +1,88 @@
+"""From new slides, cells or features to bags that a saved run can read."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from slidemix.cohort.matching import Entry, read_cohort_table
+from slidemix.cohort.tables import TableLike
+from slidemix.errors import SlidemixError
+from slidemix.extraction.cohort import Embedded, embed_all
+from slidemix.features.inspection import inspect_all
+from slidemix.output import Folder
+from slidemix.progress import say
+from slidemix.runs.run import SavedRun
+from slidemix.settings import Settings
+from slidemix.slides.config import TilingConfig
+from slidemix.sources import Found
+from slidemix.status import InputStatus
+from slidemix.study.new_labels import entries_for
+from slidemix.study.plan import find_inputs
+from slidemix.study.study import Cohort, join_cases, spec_of
+
+
+@dataclass(frozen=True)
+class NewCohort(Cohort):
+    pictures: dict[str, Path]  # slides or cell folders, by file id
+
+
+def load_new_cases(
+    run: SavedRun, input: str | Path, table: TableLike | None, settings: Settings, folder: Folder, features: Path
+) -> NewCohort:
+    """Images are embedded into `features`, within `folder`. A file that cannot be used fails alone."""
+    config = settings.study.table
+    wanted = config.label or [task.label for task in run.tasks]
+    rows = None if table is None else read_cohort_table(table, config.replace(label=wanted))
+    found = find_inputs(input, rows, settings.embedding.images.kind, folder.path)
+    entries, statuses = entries_for(run.tasks, run.record.columns, rows, found.sources, config)
+
+    sources = {source.id: source for source in found.sources}
+    if found.kind != "features":
+        embedded = _embed(run, found, entries, settings, folder, features)
+        sources, statuses = embedded.features, statuses + embedded.failures
+    files, bad = inspect_all(sources.values())
+    failed = [InputStatus(name, "failed", cause, str(sources[name].path)) for name, cause in bad.items()]
+    for own in failed:
+        say(f"Failed: {own.file}: {own.reason}.")
+    if not files:
+        raise SlidemixError(f"No input can be used. {failed[0].file}: {failed[0].reason}.")
+    entries = [entry for entry in entries if entry.source.id in files]
+    spec, trained = spec_of(entries, files), run.record.features
+    if conflicts := "; ".join(spec.conflicts(trained)):
+        raise SlidemixError(f"These features were not made like the run's ({conflicts}). It needs {trained}.")
+    if not (spec.encoder and trained.encoder):
+        say("No encoder is recorded for these features or for the run's, so they are matched by width alone.")
+    cohort = join_cases(entries, files, config)
+    pictures = {} if found.kind == "features" else {source.id: source.path for source in found.sources}
+    return NewCohort(cohort.cases, cohort.files, cohort.statuses + failed + statuses + found.passed_over, pictures)
+
+
+def _embed(
+    run: SavedRun, found: Found, entries: list[Entry], settings: Settings, folder: Folder, features: Path
+) -> Embedded:
+    trained, given = run.record.features, settings.embedding
+    if not (trained.is_ours and trained.kind):
+        raise SlidemixError(
+            f"The run was trained on another tool's features ({trained}), so it cannot embed images. "
+            "Extract features with that tool, in the same way, and give those."
+        )
+    if found.kind != trained.kind:
+        raise SlidemixError(
+            f"The run was trained on {trained.kind}, and the input looks like {found.kind}. "
+            f"If it is {trained.kind}, say so with --kind {trained.kind}."
+        )
+    weights = given.encoder.weights or (Path(run.record.encoder_weights) if run.record.encoder_weights else None)
+    as_trained = given.replace(
+        encoder=given.encoder.replace(encoder=trained.encoder, weights=weights, revision=run.record.encoder_revision),
+        tiling=TilingConfig.from_flat(trained.model_dump(exclude_none=True)),
+    )
+    return embed_all(
+        found,
+        features,
+        as_trained,
+        settings.machine,
+        {entry.source.id: entry.slide_mpp for entry in entries},
+        overwrite=settings.overwrite,
+        must_match=trained,
+        within=folder if folder.kind == "prediction" else None,
+        elsewhere={name: file.path for name, file in run.record.files.items()},
+    )

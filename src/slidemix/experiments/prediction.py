@@ -1,0 +1,49 @@
+"""Diagnosing new cases with a saved run, and scoring those that have labels."""
+
+from dataclasses import replace
+
+from slidemix.evaluation.audit import subgroups
+from slidemix.evaluation.ensemble import decide
+from slidemix.evaluation.summary import summarise
+from slidemix.execution.hardware import Hardware
+from slidemix.experiments.assembly import IDENTITY, identities
+from slidemix.experiments.new_cases import NewCohort
+from slidemix.features.bags import bag_name
+from slidemix.files import fingerprint, write_csv, write_json
+from slidemix.output import Folder
+from slidemix.progress import say
+from slidemix.runs.record import About
+from slidemix.runs.run import SavedRun
+from slidemix.settings import Settings
+from slidemix.status import write_inputs
+
+
+def write_predictions(run: SavedRun, new: NewCohort, settings: Settings, folder: Folder) -> None:
+    distinct_ids, cases = settings.identity.distinct_ids, [case.model_dump() for case in new.cases]
+    folder.begin(fingerprint(run.record.fingerprint, list(map(bag_name, new.bags)), cases, distinct_ids))
+    labelled = {case.id for case in new.cases if any(case.values.get(task.label) for task in run.tasks)}
+    targets = run.tasks.encode([case.values for case in new.cases]) if labelled else None
+    decided = decide(run.tasks, run.predict_folds(new.bags, Hardware.choose(settings.machine)), targets)
+
+    seen = [new.cases[row] for row in run.seen().rows_among(new.cases, new.files, by_id=not distinct_ids)]
+    if seen:
+        say(
+            f"{len(seen)} cases have the id or the content of a training patient. They are marked in_training and "
+            "left out of all figures. If the ids match by chance, use --distinct-ids."
+        )
+    predictions = identities(new.cases).join(decided)
+    predictions["in_training"] = predictions["id"].isin([case.id for case in seen])
+
+    unseen = predictions[~predictions["in_training"]].assign(repeat=0)
+    levels = subgroups(new.cases, settings.study.table.covariates)
+    views = [(task, run.tasks.view(task, unseen)) for task in run.tasks] if labelled else []
+    if scored := {task.label: summarise(task, own, None, levels) for task, own in views if len(own)}:
+        write_json(folder.work / "metrics.json", {"targets": scored, "unfamiliar": float(unseen["unfamiliar"].mean())})
+    unlabelled = [case for case in new.cases if labelled and case.id not in labelled]
+    notes = {file: "not scored: it has no known label" for case in unlabelled for file in case.files}
+    notes |= {file: "not scored: the run was trained on this patient" for case in seen for file in case.files}
+    statuses = [replace(s, reason=notes.get(s.id, s.reason)) if s.status == "used" else s for s in new.statuses]
+    write_inputs(folder.work, statuses)
+    write_json(folder.work / "model.json", run.record.model_dump(mode="json", include=set(About.model_fields)))
+    write_csv(folder.work / "predictions.csv", predictions.drop(columns=IDENTITY[1:]))
+    folder.commit()

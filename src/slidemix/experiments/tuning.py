@@ -1,0 +1,49 @@
+"""CLS-tuning as experiments: the first stage, the control, and the tuned model."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from slidemix.errors import SlidemixError
+from slidemix.experiments.bases import find_bases
+from slidemix.experiments.cross_validation import cross_validate
+from slidemix.experiments.experiment import Experiment, model_spec
+from slidemix.learners.catalogue import check_tunable
+from slidemix.models.config import TuningConfig
+from slidemix.output import Folder, claim
+from slidemix.progress import say
+from slidemix.runs.run import SavedRun
+from slidemix.settings import Settings, resolve
+from slidemix.study.study import Study
+
+
+def tuning_experiment(study: Study, options: Mapping[str, Any], base: Path, folder: Folder) -> Experiment:
+    settings = resolve(options, frozen_base=options.get("tuning") != "joint")
+    bases, study = find_bases(base, study, settings)
+    check_tunable(bases.spec)
+    if options.get("model", own := bases.spec.config.model) != own:
+        raise SlidemixError(f"The base is {own}, not {options['model']}. Name the base's model, or leave out --base.")
+    return Experiment(study, settings, folder, bases)
+
+
+def check_first_stage(study: Study, settings: Settings, tuning: TuningConfig) -> None:
+    """Refuse, before any training, a model that could not be tuned afterwards."""
+    check_tunable(model_spec(study, settings).model_copy(update={"tuning": tuning}))
+
+
+def tune_study(study: Study, options: Mapping[str, Any], folder: Folder) -> SavedRun:
+    settings = resolve(options)
+    if (base := settings.start.base) is None:
+        check_first_stage(study, settings, settings.cls_tuning)
+        if folder.has_results and not folder.overwrite and not (folder.path / "base" / "run.json").exists():
+            raise folder.refusal()
+        say("First stage.")
+        with claim(folder.path / "base", "run", overwrite=folder.overwrite) as first:
+            base = cross_validate(Experiment(study, settings, first)).run.path
+    tuned = tuning_experiment(study, options, base, folder)
+    tuned.begin()
+    say("The control: the base with only a new head.")
+    with claim(folder.path / "control", "run", overwrite=folder.overwrite) as side:
+        control = cross_validate(tuning_experiment(study, {**options, "tuning": "head-only"}, base, side))
+    say("CLS-tuning.")
+    return cross_validate(tuned, control).run

@@ -1,0 +1,118 @@
+"""Explaining cases with a run's models, and saving what was found."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+import numpy as np
+
+from slidemix.errors import InputError, SlidemixError
+from slidemix.evaluation.ensemble import decide
+from slidemix.execution.hardware import Hardware
+from slidemix.explanations.cases import CaseToExplain, voters
+from slidemix.explanations.explanation import INSTANCES, SUMMARY, Explanation, Summary, tabulate
+from slidemix.explanations.pictures import draw_case
+from slidemix.features.bags import Bag, bag_means, bag_name, read_bag
+from slidemix.features.inspection import inspect
+from slidemix.files import fingerprint, read_json, write_csv, write_json
+from slidemix.learners.learner import Learner
+from slidemix.ledger import rewriting
+from slidemix.progress import counted, say
+from slidemix.runs.run import SavedRun
+from slidemix.sources import Source, find_sources
+from slidemix.status import InputStatus
+from slidemix.text import file_name
+
+
+def find_pictures(slides: Path | None) -> dict[str, Path]:
+    return {source.id: source.path for source in find_sources(slides).sources} if slides else {}
+
+
+@dataclass
+class Explainer:
+    run: SavedRun
+    hardware: Hardware
+    pictures: dict[str, Path] = field(default_factory=dict)  # slides or cell folders that the user pointed at
+    slide_mpp: float | None = None
+    _learners: dict[str, Learner] = field(default_factory=dict)
+
+    def explain(self, case: CaseToExplain) -> Explanation:
+        run, folds, speaking = self.run, self.run.record.folds, voters(self.run, case.row)
+        if not speaking:
+            raise SlidemixError(f"Every model was trained on {case.id!r}, so none can explain it honestly.")
+        _check_unchanged(case.bag)
+        bag, predictions, scores = read_bag(case.bag), [], []
+        means = bag_means(bag)
+        for fold, members in speaking.items():
+            learners = [self._learner(fold, member) for member in members]
+            predictions.append(run.fold_prediction(fold, [own.predict(bag).logits for own in learners], means))
+            scores += [own.explain(bag) for own in learners]
+        targets = None if case.row is None else run.tasks.encode([run.record.cases[case.row].values])
+        prediction = decide(run.tasks, predictions, targets).replace({np.nan: None}).to_dict("records")[0]
+        evidence = run.tasks.evidence(np.mean([own.evidence for own in scores], axis=0))
+        columns = {"attention": np.mean([own.attention for own in scores], axis=0), **evidence}
+        columns |= {f"attention_expert_{expert.index}": expert.attention for expert in scores[0].experts}
+        views, instances = tabulate(case.bag, columns, self._pictures(case), self.slide_mpp)
+        prefix = run.tasks.prefix(run.tasks.tasks[0])
+        for_prediction = f"{prefix}evidence_{prediction.get(prefix + 'predicted')}"
+        summary = Summary(
+            id=case.id,
+            fingerprint=self._fingerprint(case),
+            run=run.record.fingerprint,
+            bag=bag_name(case.bag),
+            prediction=prediction,
+            models=[folds[f].members[m].name for f, members in speaking.items() for m in members],
+            held_out=case.row is not None,
+            experts={expert.index: expert.weight for expert in scores[0].experts},
+            main_evidence=for_prediction if for_prediction in evidence else next(iter(evidence)),
+            views=views,
+        )
+        return Explanation(summary, instances)
+
+    def write(self, cases: Sequence[CaseToExplain], out: Path, *, overwrite: bool = False) -> None:
+        """`out/explanations/<id>` for each case that some model did not train on, and that is not there yet."""
+        folders = {case.id: out / "explanations" / file_name(case.id) for case in cases if voters(self.run, case.row)}
+        waiting = [c for c in cases if c.id in folders and not self._is_current(c, folders[c.id], overwrite)]
+        for case in counted(waiting, "Explaining", "cases"):
+            explanation = self.explain(case)
+            with rewriting(folders[case.id], last=SUMMARY) as draft:
+                write_csv(draft / INSTANCES, explanation.instances)
+                draw_case(explanation, draft)
+                write_json(draft / SUMMARY, explanation.summary.model_dump(mode="json"))
+
+    def noting_unexplained(self, cases: Sequence[CaseToExplain], statuses: list[InputStatus]) -> list[InputStatus]:
+        if left := {file.id for case in cases if not voters(self.run, case.row) for file in case.bag}:
+            say(f"{len(left)} files are not explained: every model trained on them.")
+        return [
+            replace(s, status="skipped", reason="every model trained on it") if s.id in left else s for s in statuses
+        ]
+
+    def _learner(self, fold: int, position: int) -> Learner:
+        member = self.run.record.folds[fold].members[position]
+        if member.name not in self._learners:
+            self._learners[member.name] = self.run.learner(member, self.hardware)
+        return self._learners[member.name]
+
+    def _pictures(self, case: CaseToExplain) -> dict[str, Path]:
+        return {f.id: path for f in case.bag if (path := self.pictures.get(f.id) or case.pictures.get(f.id))}
+
+    def _fingerprint(self, case: CaseToExplain) -> str:
+        return fingerprint(self.run.record.fingerprint, bag_name(case.bag), self._pictures(case), self.slide_mpp)
+
+    def _is_current(self, case: CaseToExplain, folder: Path, overwrite: bool) -> bool:
+        if not (folder / SUMMARY).exists():
+            return False
+        earlier = read_json(folder / SUMMARY)
+        is_ours = earlier.get("run") in (None, self.run.record.fingerprint)
+        if is_ours and not overwrite and (earlier["id"], earlier["bag"]) != (case.id, bag_name(case.bag)):
+            raise SlidemixError(f"{folder} explains another case of that name. Choose a new --out, or use --overwrite.")
+        return bool(earlier["stamp"] == self._fingerprint(case))
+
+
+def _check_unchanged(bag: Bag) -> None:
+    for file in bag:
+        try:
+            if inspect(Source.of(file.id, file.path)).file.digest != file.digest:
+                raise InputError("it has changed since the run was trained")
+        except InputError as error:
+            raise SlidemixError(f"{file.path}: {error}. Give the case's files to `slidemix explain`.") from error

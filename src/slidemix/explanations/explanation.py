@@ -1,0 +1,109 @@
+"""One case's explanation: instances.csv, and what is needed to draw it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from PIL import Image
+from pydantic import BaseModel, ConfigDict, Field
+
+from slidemix.explanations.slide_view import SlideView, locate
+from slidemix.features.bags import Bag
+from slidemix.features.reading import read_header
+from slidemix.files import MARKER, read_json
+
+SUMMARY, INSTANCES = "explanation.json", "instances.csv"
+
+
+class Summary(BaseModel):
+    model_config = ConfigDict(validate_by_name=True, serialize_by_alias=True)
+
+    id: str
+    fingerprint: str = Field(alias="stamp")
+    run: str | None = None  # the fingerprint of the run whose models made it
+    bag: str
+    prediction: dict[str, Any]  # its row of predictions.csv
+    models: list[str]  # the first is the one whose experts are shown
+    held_out: bool  # whether it is a cohort case, explained by models that did not train on it
+    experts: dict[int, float]  # the chosen experts' weights
+    main_evidence: str  # the column that speaks for the prediction
+    views: list[SlideView] = Field(alias="scenes")
+
+
+@dataclass(frozen=True)
+class Layer:
+    """A column of instances.csv as it is shown, with the values at the ends of its colour scale."""
+
+    column: str
+    title: str
+    values: np.ndarray
+    low: float
+    high: float
+
+    @property
+    def signed(self) -> bool:
+        return self.low < 0
+
+
+@dataclass(frozen=True)
+class Explanation:
+    summary: Summary
+    instances: pd.DataFrame
+
+    @classmethod
+    def load(cls, folder: Path) -> "Explanation":
+        instances = pd.read_csv(
+            folder / INSTANCES, dtype={"source": str}, keep_default_na=False, na_values={"x": "", "y": ""}
+        )
+        return cls(Summary.model_validate(read_json(folder / SUMMARY)), instances)
+
+    def layers(self) -> list[Layer]:
+        """Scales have a least reach, so that a flat map stays flat instead of being stretched to full colour."""
+        titles = {"attention": "Attention"}
+        titles |= {f"attention_expert_{i}": f"Expert {i} (weight {w:.2f})" for i, w in self.summary.experts.items()}
+        relative = self.instances[list(titles)] * len(self.instances)  # 1 is an even share
+        high = max(3.0, float(np.quantile(relative, 0.99)))
+        layers = [Layer(column, title, relative[column].to_numpy(), 0, high) for column, title in titles.items()]
+        for column in self.instances.columns[3:].difference(list(titles), sort=False):
+            values = self.instances[column].to_numpy()
+            reach = max(0.5 / len(values), float(np.quantile(np.abs(values), 0.99)))
+            target, _, name = column.partition("evidence_")
+            layers.append(Layer(column, f"Evidence for {target.replace(':', ' ')}{name}", values, -reach, reach))
+        return layers
+
+    def top(self, column: str, count: int) -> list[int]:
+        return self.instances[column].nlargest(count).index.tolist()
+
+    def picture(self, row: int) -> Image.Image | None:
+        view = next(view for view in self.summary.views if view.start <= row < view.stop)
+        return view.picture(*self.instances.loc[row, ["source", "x", "y"]])
+
+
+def current_explanations(folder: Path) -> dict[str, Path]:
+    """The folders, by case id, of those explanations that come from their run as it now is."""
+    marker = read_json(folder / MARKER) if (folder / MARKER).exists() else {}
+    record = Path(marker.get("run", folder)) / "run.json"
+    current = read_json(record)["stamp"] if record.exists() else marker.get("stamp")
+    summaries = {path.parent: read_json(path) for path in folder.glob(f"explanations/[!.]*/{SUMMARY}")}
+    return {own["id"]: path for path, own in summaries.items() if current is None or own.get("run") in (None, current)}
+
+
+def tabulate(
+    bag: Bag, columns: Mapping[str, np.ndarray], pictures: Mapping[str, Path], slide_mpp: float | None
+) -> tuple[list[SlideView], pd.DataFrame]:
+    """The instances' scores, back in the order of the input files."""
+    views: list[SlideView] = []
+    tables = []
+    for file in bag:
+        header = read_header(file.path)
+        view, coords = locate(file, header, views[-1].stop if views else 0, pictures.get(file.id), slide_mpp)
+        rows = file.rows(header)
+        x, y = (np.nan, np.nan) if coords is None else coords[rows].T
+        source = [f"{file.id}/{header.names[row]}" for row in rows] if header.names else file.id
+        own = {name: values[view.start : view.stop] for name, values in columns.items()}
+        tables.append(pd.DataFrame({"source": source, "x": x, "y": y} | own, index=rows).sort_index())
+        views.append(view)
+    return views, pd.concat(tables, ignore_index=True)

@@ -1,0 +1,1 @@
+"""From slides and cell images to feature files."""

@@ -1,0 +1,137 @@
+"""A folder of our feature files: what is still valid in it, and what gives way to new ones.
+
+Nothing is deleted for being out of date. It is set aside under a hidden name, and comes back if its slide does.
+"""
+
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from slidemix.errors import InputError, SlidemixError
+from slidemix.extraction.embedder import Embedder
+from slidemix.extraction.masks import mask_picture
+from slidemix.features.reading import Header, read_header
+from slidemix.files import atomically
+from slidemix.output import STAGING, Folder
+from slidemix.sources import Source
+from slidemix.status import InputStatus
+
+
+@dataclass(frozen=True)
+class FeatureStore:
+    folder: Folder
+    embedder: Embedder
+
+    @cached_property
+    def _held(self) -> dict[str, Header]:
+        """By id, as the folder was found."""
+        held = {}
+        for path in sorted(self.folder.path.glob("[!.]*.h5")):
+            header = _header(path)
+            if header is None or not header.spec.is_ours:
+                raise SlidemixError(f"{path} is another tool's file, or damaged. Choose a new --out, or remove it.")
+            held[path.stem] = header
+        return held
+
+    @cached_property
+    def _unlike(self) -> list[str]:
+        spec = self.embedder.spec
+        return [name for name, header in self._held.items() if header.spec != spec]
+
+    def _path(self, name: str) -> Path:
+        return self.folder.path / f"{name}.h5"
+
+    def _staged(self, name: str) -> Path:
+        return self.folder.path / STAGING / f"{name}.h5"
+
+    def _aside(self, name: str) -> Path:
+        return self.folder.path / f".{name}.h5.outdated"
+
+    def refuse_mixing(self) -> None:
+        if self._unlike and not self.folder.overwrite:
+            conflicts = "; ".join(self._held[self._unlike[0]].spec.conflicts(self.embedder.spec))
+            raise SlidemixError(
+                f"{self.folder.path} holds features made differently ({conflicts}). "
+                "Choose a new --out, or replace them with --overwrite."
+            )
+
+    def refuse_replacing(self, source: Source, *, in_use: bool) -> None:
+        """A changed slide replaces its own features, but not a namesake's, nor those that results rest on."""
+        if not (origin := self._held[source.id].origin if source.id in self._held else None):
+            return
+        if in_use:
+            raise SlidemixError(
+                f"{source.path} or its pixel size has changed since the results in {self.folder.path.parent} were "
+                "made. Choose a new --out, or replace them with --overwrite."
+            )
+        if origin.path != str(source.path):
+            raise SlidemixError(
+                f"{self._path(source.id)} holds the features of {origin.path}, not of {source.path}. "
+                "Rename one of the two, or replace them with --overwrite."
+            )
+
+    def find(self, source: Source, stated_mpp: float | None, elsewhere: Path | None) -> Path | None:
+        """A file that holds just what embedding `source` would write."""
+        for path in (self._path(source.id), self._staged(source.id), self._aside(source.id), elsewhere):
+            header = self._held.get(source.id) if path == self._path(source.id) else path and _header(path)
+            if header and self.embedder.would_write(header, source, stated_mpp):
+                return path
+        return None
+
+    def destination(self, source: Source, *, is_trial: bool) -> Path:
+        """Features made in a new way wait until all are done, since the two kinds are never mixed."""
+        if is_trial:
+            return self.folder.scratch / f"{source.id}.h5"
+        return self._staged(source.id) if self._unlike else self._path(source.id)
+
+    def set_aside_changed(self, sources: Sequence[Source]) -> None:
+        for source in sources:
+            with suppress(OSError):
+                origin = self._held[source.id].origin if source.id in self._held else None
+                if origin and not self.embedder.is_made_from(origin, source):
+                    self._set_aside(source.id)
+
+    def commit(
+        self, paths: Mapping[str, Path], failed: Collection[str], root: Path
+    ) -> tuple[dict[str, Path], list[InputStatus]]:
+        """Bring the files at `paths` into the folder. Returns where they now are, and what was set aside as gone."""
+        gone = self._gone(paths.keys() | set(failed), root)
+        for name in self._held.keys() & {*failed, *gone, *self._unlike}:
+            self._set_aside(name)
+        placed = dict(paths)
+        for name, path in paths.items():
+            if path in (self._staged(name), self._aside(name)):
+                placed[name] = path.replace(self._path(name))
+            self._aside(name).unlink(missing_ok=True)
+            _save_mask(placed[name], self.folder.path / "masks" / f"{name}.jpg")
+        why = "its features are set aside, since it is no longer among the inputs"
+        return placed, [InputStatus(name, "skipped", why, str(path)) for name, path in gone.items()]
+
+    def _gone(self, present: Collection[str], root: Path) -> dict[str, Path]:
+        """The removed slides of this input, whose folder may have moved since."""
+        origins = {name: Path(header.origin.path) for name, header in self._held.items() if header.origin}
+        homes = {path.parent for name, path in origins.items() if name in present}
+        return {
+            name: path
+            for name, path in origins.items()
+            if name not in present and not path.exists() and (path.is_relative_to(root) or path.parent in homes)
+        }
+
+    def _set_aside(self, name: str) -> None:
+        self._path(name).replace(self._aside(name))
+        (self.folder.path / "masks" / f"{name}.jpg").unlink(missing_ok=True)
+
+
+def _header(path: Path) -> Header | None:
+    try:
+        return read_header(path) if path.exists() else None
+    except InputError:
+        return None
+
+
+def _save_mask(features: Path, path: Path) -> None:
+    if not (path.exists() and path.stat().st_mtime > features.stat().st_mtime) and (picture := mask_picture(features)):
+        with atomically(path) as partial_path:
+            picture.save(partial_path, "JPEG", quality=85)

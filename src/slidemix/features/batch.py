@@ -1,0 +1,160 @@
+"""Bags of any lengths, packed into one matrix: the one form that they have between their files and a model."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+
+@dataclass(frozen=True)
+class BagBatch:
+    """B bags with ΣN instances in all. The matrices are built when first read: a frozen model may never need them."""
+
+    build: Callable[[], Tensor]
+    lengths: tuple[int, ...]
+    locate: Callable[[], Tensor] | None = None  # ΣN × 3: x, y, and the instance's file within its bag
+    case_inputs: Tensor | None = None  # B × K: what is known of each case besides its images
+    names: tuple[str, ...] | None = None  # by content, so that frozen parts can remember whole bags
+    gains: Tensor | None = None  # B × D, on each bag's scaled features: feature dropout
+    plan: Any = None  # this micro-batch's entry from `Aggregator.plan_step`
+
+    @classmethod
+    def pack(cls, bags: Sequence[Tensor], names: tuple[str, ...] | None = None) -> "BagBatch":
+        if not bags or any(bag.ndim != 2 or not len(bag) for bag in bags):
+            raise ValueError("Expected a list of N × D tensors, each with at least one row.")
+        return cls(lambda: joined(bags), tuple(len(bag) for bag in bags), names=names)
+
+    @classmethod
+    def join(cls, batches: Sequence["BagBatch"]) -> "BagBatch":
+        if len(batches) == 1:
+            return batches[0]
+        inputs = [batch.case_inputs for batch in batches if batch.case_inputs is not None]
+        names = tuple(name for batch in batches for name in batch.names or ())
+        lengths = tuple(length for batch in batches for length in batch.lengths)
+        return cls(
+            lambda: joined([batch.x for batch in batches]),
+            lengths,
+            lambda: torch.cat([batch.places for batch in batches]),
+            torch.cat(inputs) if inputs else None,
+            names if len(names) == len(lengths) else None,
+        )
+
+    def __len__(self) -> int:
+        return len(self.lengths)
+
+    @cached_property
+    def x(self) -> Tensor:
+        """The features: ΣN × D."""
+        return self.build()
+
+    @cached_property
+    def places(self) -> Tensor:
+        return self.locate() if self.locate else torch.tensor([torch.nan, torch.nan, 0]).expand(sum(self.lengths), 3)
+
+    @property
+    def coords(self) -> Tensor:
+        """Each tile's top-left corner in its file's unit: ΣN × 2, NaN where there is none."""
+        return self.places[:, :2]
+
+    @property
+    def sources(self) -> Tensor:
+        """Which of its bag's files each instance comes from: ΣN."""
+        return self.places[:, 2].long()
+
+    def split(self, rows: Tensor | None = None) -> tuple[Tensor, ...]:
+        """Each bag's part of `rows`, by default of `x`."""
+        rows = self.x if rows is None else rows
+        return (rows,) if len(self) == 1 else rows.split(self.lengths)  # the gradient of a split is a copy
+
+    def map(self, per_instance: Callable[[Tensor], Tensor]) -> "BagBatch":
+        return replace(self, build=lambda: per_instance(self.x))
+
+    def to(self, device: torch.device) -> "BagBatch":
+        def sent(x: Tensor | None) -> Tensor | None:
+            return None if x is None else sent_to(device, x)
+
+        return replace(
+            self,
+            build=lambda: sent_to(device, self.x),
+            locate=lambda: sent_to(device, self.places),
+            case_inputs=sent(self.case_inputs),
+            gains=sent(self.gains),
+        )
+
+    def select(self, chosen: Sequence[int]) -> "BagBatch":
+        """Some of the bags."""
+        if list(chosen) == list(range(len(self))):
+            return replace(self, build=lambda: self.x, plan=None)
+
+        def of_chosen(rows: Tensor) -> Tensor:
+            parts = self.split(rows)
+            return joined([parts[i] for i in chosen])
+
+        return BagBatch(
+            lambda: of_chosen(self.x),
+            tuple(self.lengths[i] for i in chosen),
+            lambda: of_chosen(self.places),
+            None if self.case_inputs is None else self.case_inputs[list(chosen)],
+            self.names and tuple(self.names[i] for i in chosen),
+            None if self.gains is None else self.gains[list(chosen)],
+        )
+
+    def take(self, instances: Tensor, lengths: Sequence[int]) -> "BagBatch":
+        """Some of the rows, which form bags of these lengths."""
+        return BagBatch(
+            lambda: self.x.index_select(0, instances), tuple(lengths), lambda: self.places[instances], self.case_inputs
+        )
+
+    def owners(self, device: torch.device) -> Tensor:
+        """The bag of each row: ΣN."""
+        return sent_to(device, torch.from_numpy(np.arange(len(self)).repeat(self.lengths)))
+
+    def softmax(self, logits: Tensor) -> Tensor:
+        """ΣN logits to B × ΣN weights. Each row sums to 1 over its own bag, so `weights @ h` pools."""
+        if len(self) == 1:
+            return precise(logits).softmax(0)[None]
+        own = self.owners(logits.device) == torch.arange(len(self), device=logits.device)[:, None]
+        return precise(logits).where(own, -torch.inf).softmax(dim=1)
+
+    def max(self, rows: Tensor) -> Tensor:
+        if len(self) == 1:
+            return rows.amax(0, keepdim=True)
+        owners = self.owners(rows.device)[:, None].expand_as(rows)
+        return rows.new_full((len(self), rows.shape[1]), -torch.inf).scatter_reduce(0, owners, rows, "amax")
+
+    def mean(self, rows: Tensor) -> Tensor:
+        return self.softmax(rows.new_zeros(len(rows))).to(rows.dtype) @ rows
+
+
+def grouped(lengths: Sequence[int], budget: int, most_bags: int = 32) -> list[list[int]]:
+    """Positions in order, in groups of at most `budget` instances. A larger bag goes alone."""
+    groups: list[list[int]] = []
+    room = 0
+    for position, length in enumerate(lengths):
+        if length > room or len(groups[-1]) == most_bags:
+            groups.append([])
+            room = budget
+        groups[-1].append(position)
+        room -= length
+    return groups
+
+
+def precise(x: Tensor) -> Tensor:
+    """In float32 at least: half precision is too coarse for a softmax over thousands of instances."""
+    return x.to(torch.promote_types(x.dtype, torch.float32))
+
+
+def sent_to(device: torch.device, x: Tensor) -> Tensor:
+    """Without waiting, where that is safe: MPS could read `x` after it has been freed."""
+    return x.to(device, non_blocking=device.type == "cuda")
+
+
+def joined(parts: Sequence[Tensor]) -> Tensor:
+    if len(parts) == 1:
+        return parts[0]
+    with torch.autocast(parts[0].device.type, enabled=False):  # under bfloat16 it refuses stored float16
+        return torch.cat(list(parts))

@@ -1,0 +1,121 @@
+"""What training needs of each feature file, kept from the one pass that checks it.
+
+It lies in one file that all workers, folds and seeds map. Nothing in it depends on labels or on other patients.
+"""
+
+import threading
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from slidemix.features.bags import Bag, FeatureFile, Moments, bag_name, bag_size, places_of, read_bag
+from slidemix.features.batch import BagBatch, joined
+from slidemix.features.reading import Header
+
+KEPT_INSTANCES = 512
+ALIGNMENT = 64
+
+
+@dataclass(frozen=True)
+class Stored:
+    """Where an array lies in the file."""
+
+    offset: int
+    shape: tuple[int, ...]
+    dtype: str
+
+
+@dataclass
+class WorkingSetWriter:
+    """Safe to call from several threads."""
+
+    path: Path
+    arrays: dict[str, dict[str, Stored]] = field(default_factory=dict)  # by file id
+    _lock: threading.Lock = field(default_factory=threading.Lock)
+
+    def add(self, file: FeatureFile, header: Header, features: np.ndarray, projected: np.ndarray) -> None:
+        rows = file.rows(header)
+        moments = Moments.of(features[rows] if file.dropped else features)
+        arrays = {"mean": moments.mean, "variance": moments.variance}
+        if len(rows) <= KEPT_INSTANCES:
+            arrays |= {"features": features[rows], "places": places_of(header, rows)}
+        with self._lock, self.path.open("ab") as out:
+            self.arrays[file.id] = {}
+            for name, array in arrays.items():
+                self.arrays[file.id][name] = Stored(out.tell(), array.shape, array.dtype.str)
+                out.write(array.tobytes() + bytes(-array.nbytes % ALIGNMENT))
+
+    def finish(self, bags: Sequence[Bag]) -> "WorkingSet":
+        return WorkingSet(self.path, self.arrays, bags)
+
+
+@dataclass
+class WorkingSet:
+    """The bags of a cohort, by row."""
+
+    path: Path
+    arrays: dict[str, dict[str, Stored]]
+    bags: Sequence[Bag]
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A worker maps the file for itself."""
+        return {"path": self.path, "arrays": self.arrays, "bags": self.bags}
+
+    @cached_property
+    def _bytes(self) -> np.ndarray:
+        return np.asarray(np.memmap(self.path, np.uint8, "c"))
+
+    def _array(self, file: FeatureFile, name: str) -> np.ndarray:
+        stored = self.arrays[file.id][name]
+        return np.ndarray(stored.shape, stored.dtype, self._bytes, stored.offset)
+
+    @cached_property
+    def sizes(self) -> list[int]:
+        return [bag_size(bag) for bag in self.bags]
+
+    @cached_property
+    def names(self) -> list[str]:
+        return [bag_name(bag) for bag in self.bags]
+
+    @cached_property
+    def _moments(self) -> list[Moments]:
+        return [
+            Moments.pooled([Moments(f.size, self._array(f, "mean"), self._array(f, "variance")) for f in bag])
+            for bag in self.bags
+        ]
+
+    @cached_property
+    def means(self) -> np.ndarray:
+        """n × D, over all of each bag's instances."""
+        return np.stack([own.mean for own in self._moments])
+
+    @cached_property
+    def variances(self) -> np.ndarray:
+        return np.stack([own.variance for own in self._moments])
+
+    def is_whole(self, row: int) -> bool:
+        return all(file.size <= KEPT_INSTANCES for file in self.bags[row])
+
+    def whole(self, row: int) -> BagBatch:
+        """Every instance of a bag. A large one is read from its files."""
+        if not self.is_whole(row):
+            return read_bag(self.bags[row])
+        bag = self.bags[row]
+
+        def places() -> torch.Tensor:
+            return joined(
+                [
+                    torch.from_numpy(self._array(f, "places") + np.array([0, 0, i], np.float32))
+                    for i, f in enumerate(bag)
+                ]
+            )
+
+        def features() -> torch.Tensor:
+            return joined([torch.from_numpy(self._array(file, "features")) for file in bag])
+
+        return BagBatch(features, (self.sizes[row],), places, names=(self.names[row],))

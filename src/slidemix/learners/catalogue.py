@@ -1,0 +1,38 @@
+"""From the name given to `--model` to a learner."""
+
+from slidemix.errors import SlidemixError
+from slidemix.execution.hardware import Hardware
+from slidemix.learners.learner import Learner
+from slidemix.learners.neural.learner import NeuralLearner
+from slidemix.learners.spec import ModelSpec
+from slidemix.models.catalogue import parse_name
+from slidemix.models.config import ModelConfig
+from slidemix.registry import LEARNERS
+from slidemix.tasks.targets import Tasks
+
+
+def learner_class(name: str) -> type[Learner]:
+    """A name that is no learner's is an aggregator's, or a combination of them."""
+    return LEARNERS.get(name, NeuralLearner)
+
+
+def new_learner(spec: ModelSpec, tasks: Tasks, hardware: Hardware) -> Learner:
+    return learner_class(spec.config.model)(spec, tasks, hardware)
+
+
+def check_model(config: ModelConfig, kind: str | None = None) -> None:
+    """Refuse a model that does not exist, or that does not suit this `kind` of images."""
+    if config.model not in LEARNERS:
+        parse_name(config, others=LEARNERS)
+    spec = ModelSpec(config=config, in_features=1, outputs=2)
+    if kind == "cells" and not new_learner(spec, Tasks([]), Hardware()).order_free:
+        raise SlidemixError(
+            f"{config.model} depends on the order of its instances, and cells have none. "
+            "Use `transformer` in place of `transmil`."
+        )
+
+
+def check_tunable(spec: ModelSpec) -> None:
+    if spec.config.model in LEARNERS:
+        raise SlidemixError(f"{spec.config.model} has no query to tune. Use a base with attention, such as abmil.")
+    new_learner(spec, Tasks([]), Hardware())

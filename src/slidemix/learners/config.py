@@ -1,0 +1,84 @@
+"""How a model is trained."""
+
+from collections.abc import Mapping
+from typing import Any, ClassVar, Literal
+
+from slidemix.config import Config, option
+
+
+class TrainingConfig(Config):
+    """The defaults here are plain training; the recipes below change them."""
+
+    title: ClassVar[str] = "Training"
+
+    recipe: str = option("default", "default, moa-paper or ct-mil-paper.")
+    epochs: int = option(150, "The most epochs.", gt=0)
+    patience: int | None = option(15, "Epochs without a gain before training stops.", advanced=True, gt=0)
+    least_gain: float = option(0.0, "The fall in validation loss that counts as a gain.", advanced=True, ge=0)
+    least_bags: int = option(
+        0, "No epoch is kept before training has seen this many bags, or a quarter of the epochs.", advanced=True, ge=0
+    )
+    optimiser: Literal["adamw", "adam"] = option("adamw", "The optimiser.", advanced=True)
+    learning_rate: float = option(5e-5, "The optimiser's learning rate.", advanced=True, gt=0)
+    weight_decay: float = option(0.01, "The optimiser's weight decay.", advanced=True, ge=0)
+    schedule: Literal["constant", "cosine"] = option("constant", "The course of the learning rate.", advanced=True)
+    step_bags: int = option(16, "The most bags in a step.", advanced=True, gt=0)
+    least_steps: int = option(1, "Steps in an epoch: a small cohort takes smaller ones.", advanced=True, gt=0)
+    standardise: bool = option(False, "Scale each feature by the training patients' mean and spread.", advanced=True)
+    class_weights: bool = option(False, "Weigh the classes equally in the loss.", advanced=True)
+    least_kept: float = option(1.0, "The least share of a small bag that a step sees.", advanced=True, gt=0, le=1)
+    most_kept: float = option(1.0, "The greatest share of a small bag that a step sees.", advanced=True, gt=0, le=1)
+    subsample_up_to: int = option(128, "The size up to which a bag counts as small.", advanced=True, gt=0)
+    feature_dropout: float = option(
+        0.0, "The share of features that a step hides from a bag.", advanced=True, ge=0, lt=1
+    )
+    average_epochs: float = option(0.0, "The reach of a moving average of the weights.", advanced=True, ge=0)
+    token_budget: int = option(
+        8192, "Instances in a micro-batch, times 16 on CUDA. It changes memory, not the result.", advanced=True, gt=0
+    )
+
+
+RECIPES: Mapping[str, Mapping[str, Any]] = {
+    "default": {
+        "width": 128,
+        "attention_width": 64,
+        "peaks": "auto",
+        "learning_rate": 7e-4,
+        "step_bags": 32,
+        "least_steps": 8,
+        "epochs": 100,
+        "patience": 6,
+        "least_bags": 1600,
+        "least_gain": 0.005,
+        "standardise": True,
+        "class_weights": True,
+        "least_kept": 0.25,
+        "most_kept": 0.6,
+        "feature_dropout": 0.4,
+        "average_epochs": 2,
+        "seeds": 5,
+    },
+    "moa-paper": {},
+    "ct-mil-paper": {
+        "optimiser": "adam",
+        "learning_rate": 1e-4,
+        "weight_decay": 1e-4,
+        "schedule": "cosine",
+        "step_bags": 1,
+        "epochs": 50,
+        "patience": None,
+        "unit": "slide",
+        "repeats": 5,
+    },
+}
+
+# With all but a few hundred parameters frozen: a far higher rate, and whole bags, whose keys are computed once.
+FROZEN_RECIPES: Mapping[str, Mapping[str, Any]] = {
+    "default": {
+        "learning_rate": 5e-3,
+        "step_bags": 16,
+        "least_kept": 1.0,
+        "most_kept": 1.0,
+        "feature_dropout": 0,
+    },
+}

@@ -1,0 +1,128 @@
+"""What every learner does. Folds, calibration, explanations and the report use nothing else of it."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from torch import Tensor
+
+from slidemix.execution.hardware import Hardware
+from slidemix.features.batch import BagBatch
+from slidemix.features.working_set import WorkingSet
+from slidemix.learners.config import TrainingConfig
+from slidemix.learners.spec import ModelSpec
+from slidemix.tasks.targets import Tasks
+from slidemix.tasks.task import TargetStats
+
+State = dict[str, Tensor]
+
+
+@dataclass(frozen=True)
+class TrainingData:
+    """Cases are rows of `bags` and `targets`."""
+
+    bags: WorkingSet
+    targets: np.ndarray  # n × tasks × 2, NaN for all but the fold's training patients: a fit never holds a test label
+    stats: Sequence[TargetStats]
+    train: list[int]
+    validation: list[int]  # may choose when to stop, but not be trained on: they calibrate the model
+    inner_folds: list[list[int]]  # all the fold's training patients, for choosing a penalty or the like
+    seed: int
+    config: TrainingConfig
+    base: Callable[[], State] | None = None  # the weights that tuning starts from
+
+
+@dataclass(frozen=True)
+class History:
+    """Per epoch, for a learner that has epochs."""
+
+    training_loss: list[float] = field(default_factory=list)
+    validation_loss: list[float] = field(default_factory=list)
+    expert_weights: list[np.ndarray] = field(default_factory=list)  # of the validation cases
+    best_epoch: int = 0
+
+
+@dataclass(frozen=True)
+class Outputs:
+    logits: np.ndarray  # B × outputs, as the tasks' losses take them
+    embeddings: np.ndarray  # B × any width
+    expert_weights: np.ndarray | None = None  # B × A
+
+    @classmethod
+    def join(cls, parts: Sequence["Outputs"]) -> "Outputs":
+        weights = [part.expert_weights for part in parts if part.expert_weights is not None]
+        return cls(
+            np.concatenate([part.logits for part in parts]),
+            np.concatenate([part.embeddings for part in parts]),
+            np.concatenate(weights) if weights else None,
+        )
+
+    def __getitem__(self, rows: Any) -> "Outputs":
+        weights = self.expert_weights
+        return Outputs(self.logits[rows], self.embeddings[rows], None if weights is None else weights[rows])
+
+
+@dataclass(frozen=True)
+class Expert:
+    index: int
+    weight: float
+    attention: np.ndarray
+
+
+@dataclass(frozen=True)
+class InstanceScores:
+    """Of one bag's N instances."""
+
+    attention: np.ndarray  # where the learner looked; it sums to 1
+    evidence: np.ndarray  # N × outputs: how far each instance moves each logit
+    experts: list[Expert] = field(default_factory=list)  # the chosen ones, the heaviest first
+
+
+class Learner(ABC):
+    """One model of one fold, from bags to logits."""
+
+    order_free = True  # whether the order of a bag's instances is of no account
+    fits_fold_at_once: ClassVar[bool] = False  # whether `fit_fold` needs all of a fold's models in one process
+
+    def __init__(self, spec: ModelSpec, tasks: Tasks, hardware: Hardware) -> None:
+        self.spec, self.tasks, self.hardware = spec, tasks, hardware
+
+    @abstractmethod
+    def fit(self, data: TrainingData) -> History | None: ...
+
+    @abstractmethod
+    def predict(self, bags: BagBatch) -> Outputs: ...
+
+    @abstractmethod
+    def explain(self, bag: BagBatch) -> InstanceScores: ...
+
+    @abstractmethod
+    def save(self) -> State:
+        """All that was fitted. It is stored as safetensors: a run holds no code."""
+
+    @abstractmethod
+    def load(self, state: State) -> None: ...
+
+    @classmethod
+    def fit_fold(cls, learners: Sequence[Self], data: Sequence[TrainingData]) -> list[History | None]:
+        """A learner whose models can share work overrides this."""
+        return [learner.fit(own) for learner, own in zip(learners, data, strict=True)]
+
+    def experts(self, bags: BagBatch) -> list[list[Expert]]:
+        """Each bag's chosen experts, for a learner that has any."""
+        return []
+
+    def count_parameters(self) -> dict[str, int]:
+        return dict.fromkeys(("total", "trainable"), sum(value.numel() for value in self.save().values()))
+
+    @classmethod
+    def title(cls, settings: Mapping[str, Any]) -> str:
+        """What a report calls it, given a run's flat settings."""
+        return f"{settings['model']} model"
+
+    @classmethod
+    def methods(cls, settings: Mapping[str, Any], tasks: Tasks) -> str:
+        """Sentences on how it was trained, for a report's methods paragraph."""
+        return ""

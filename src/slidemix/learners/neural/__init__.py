@@ -1,0 +1,1 @@
+"""The learner that trains an aggregator by gradient descent."""

@@ -1,0 +1,102 @@
+"""An aggregator and a head, as a learner."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+
+from slidemix.execution.hardware import Hardware
+from slidemix.features.batch import BagBatch
+from slidemix.learners.learner import Expert, History, InstanceScores, Learner, Outputs, State, TrainingData
+from slidemix.learners.neural import inference
+from slidemix.learners.neural.trainer import Trainer
+from slidemix.learners.spec import ModelSpec
+from slidemix.models.catalogue import build
+from slidemix.models.cls_tuning import cls_tuned
+from slidemix.models.model import BagModel
+from slidemix.tasks.classification import Classification
+from slidemix.tasks.targets import Tasks
+
+
+def build_network(spec: ModelSpec, base: State | None = None) -> BagModel:
+    model = build(spec.config, spec.in_features, spec.base_outputs or spec.outputs)
+    if base:
+        model.load_state_dict(base)
+    return cls_tuned(model, spec.outputs, spec.tuning) if spec.tuning else model
+
+
+def _unnamed(bags: BagBatch) -> BagBatch:
+    """A frozen base remembers named bags, which pays only in training."""
+    return replace(bags, build=lambda: bags.x, names=None)
+
+
+class NeuralLearner(Learner):
+    def __init__(self, spec: ModelSpec, tasks: Tasks, hardware: Hardware) -> None:
+        super().__init__(spec, tasks, hardware)
+        with torch.random.fork_rng(devices=[]):
+            self.model = build_network(spec)
+        self.order_free = self.model.aggregator.order_free
+
+    def fit(self, data: TrainingData) -> History:
+        device, means = self.hardware.device, data.bags.means[data.train]
+        spread = np.sqrt(data.bags.variances[data.train].mean(0) + means.var(0))
+        with torch.random.fork_rng(devices=[device] if device.type == "cuda" else []):
+            torch.manual_seed(data.seed)
+            self.model = build_network(self.spec, data.base() if data.base else None)
+            self.model.adapt_to(torch.tensor(means.mean(0)), torch.tensor(spread), standardise=data.config.standardise)
+            return Trainer(self.model.to(device), data, self.tasks, self.hardware).fit()
+
+    def predict(self, bags: BagBatch) -> Outputs:
+        return inference.predict(self.model, _unnamed(bags), self.hardware)
+
+    def explain(self, bag: BagBatch) -> InstanceScores:
+        return inference.score_instances(self.model, _unnamed(bag))
+
+    @torch.no_grad()
+    def experts(self, bags: BagBatch) -> list[list[Expert]]:
+        if not hasattr(self.model.aggregator, "experts"):
+            return []
+        return inference.chosen_experts(
+            self.model.eval()(_unnamed(bags).to(self.hardware.device), scores=True).pooled, bags
+        )
+
+    def save(self) -> State:
+        return self.model.state_dict()
+
+    def load(self, state: State) -> None:
+        self.model.load_state_dict(state)
+        self.model.to(self.hardware.device).eval().requires_grad_(False)
+
+    def count_parameters(self) -> dict[str, int]:
+        return self.model.count_parameters()
+
+    @classmethod
+    def title(cls, settings: Mapping[str, Any]) -> str:
+        kind, _, experts = settings["model"].partition("-")
+        combined = {"moa": "Mixture of Aggregators", "ensemble": "mean ensemble", "concat": "concatenation ensemble"}
+        return f"{combined[kind]} of {experts} experts" if kind in combined else super().title(settings)
+
+    @classmethod
+    def methods(cls, settings: Mapping[str, Any], tasks: Tasks) -> str:
+        s, said = settings, []
+        if s["model"].startswith("moa-"):
+            said.append(f"Routing was top-{s['top_k']} and {s['router']}, with a balance weight of {s['balance']:g}.")
+        said.append(
+            f"It was trained with {'AdamW' if s['optimiser'] == 'adamw' else 'Adam'} ({s['schedule']} learning rate "
+            f"{s['learning_rate']:g}, weight decay {s['weight_decay']:g}, up to {s['step_bags']} bags a step) for at "
+            f"most {s['epochs']} epochs."
+        )
+        kept = f"{s['least_kept']:.0%} to {s['most_kept']:.0%}"
+        aids = {
+            "standardised features": s["standardise"],
+            "class weights": s["class_weights"] and any(isinstance(task, Classification) for task in tasks),
+            f"a random {kept} of each bag of up to {s['subsample_up_to']} instances": s["least_kept"] < 1,
+            f"feature dropout of {s['feature_dropout']:g} per bag": s["feature_dropout"],
+            "each hidden unit's maximum beside attention pooling": s["peaks"] and "abmil" in s["model"],
+            "a moving average of the weights": s["average_epochs"],
+        }
+        if used := [name for name, is_used in aids.items() if is_used]:
+            said.append(f"Training used {', '.join(used)}.")
+        return " ".join(said)

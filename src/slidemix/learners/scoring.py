@@ -1,0 +1,40 @@
+"""Many learners' outputs on whole bags, from one read of each bag."""
+
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+
+from slidemix.execution.threads import ahead
+from slidemix.features.batch import BagBatch, grouped
+from slidemix.learners.learner import Learner, Outputs
+from slidemix.progress import progress
+
+READ_INSTANCES, READ_BAGS = 8192, 256
+
+Reader = Callable[[int], BagBatch]
+Visitor = Callable[[list[int], BagBatch], None]
+
+
+def read_in_groups(read: Reader, sizes: Sequence[int], rows: Sequence[int]) -> Iterator[tuple[list[int], BagBatch]]:
+    groups = [[rows[i] for i in group] for group in grouped([sizes[row] for row in rows], READ_INSTANCES, READ_BAGS)]
+    return ahead(lambda group: (group, BagBatch.join([read(row) for row in group])), groups)
+
+
+def score_bags(
+    read: Reader,
+    sizes: Sequence[int],
+    learners: Mapping[str, Learner],
+    wanted: Mapping[str, Collection[int]],
+    visit: Visitor | None = None,
+) -> dict[str, Outputs]:
+    """Each learner's outputs for its `wanted` rows, in ascending order. `visit` sees every bag while it is at hand."""
+    wanted = {name: set(rows) for name, rows in wanted.items()}
+    rows, parts = sorted(set[int]().union(*wanted.values())), defaultdict(list)
+    with progress("Predicting", len(rows), "cases") as advance:
+        for group, bags in read_in_groups(read, sizes, rows):
+            for name, own in wanted.items():
+                if chosen := [i for i, row in enumerate(group) if row in own]:
+                    parts[name].append(learners[name].predict(bags.select(chosen)))
+            if visit:
+                visit(group, bags)
+            advance(len(group))
+    return {name: Outputs.join(own) for name, own in parts.items()}

@@ -1,0 +1,68 @@
+"""Folders of pictures that people add files to. Only those that a ledger lists as ours are ever removed."""
+
+import re
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from slidemix.files import partial_path, read_json, write_json
+
+LEDGER = ".written.json"
+# Format 1 kept no ledgers, and wrote just these names.
+_FORMAT_1 = re.compile(
+    r"(roc|precision-recall|confusion|reliability|scatter|kaplan-meier|audit|learning-curves|routing(-by-epoch)?"
+    r"|expert-agreement|embeddings)\.svg|explanation\.json|in(stances|puts)\.csv|(gallery|experts|heatmap)\.png"
+    r"|tiles\.geojson|top/(evidence|attention)-\d\.png"
+)
+
+
+def _files(folder: Path) -> list[str]:
+    return sorted(path.relative_to(folder).as_posix() for path in folder.rglob("*") if path.is_file())
+
+
+def _written(folder: Path) -> set[str]:
+    present = set(_files(folder))
+    if LEDGER in present:
+        return present & {LEDGER, *read_json(folder / LEDGER)}
+    ours = set(filter(_FORMAT_1.fullmatch, present))
+    if "explanation.json" in present:  # a case with several slides has a map of each
+        slides = [scene["id"] for scene in read_json(folder / "explanation.json")["scenes"]]
+        ours |= present & {name for id in slides for name in (f"heatmap-{id}.png", f"tiles-{id}.geojson")}
+    if (record := folder.parent / "run.json").exists():  # a run with several labels has figures of each
+        prefixes = [f"{task['label']}-" for task in read_json(record)["tasks"]]
+        ours |= {name for name in present for prefix in prefixes if _FORMAT_1.fullmatch(name.removeprefix(prefix))}
+    return ours
+
+
+def remove_written(folder: Path) -> None:
+    for name in sorted(_written(folder), key=lambda name: name == LEDGER):
+        (folder / name).unlink()
+    remove_empty_folders(folder)
+
+
+@contextmanager
+def rewriting(folder: Path, last: str = "") -> Iterator[Path]:
+    """Yield an empty folder, whose files replace those that we wrote to `folder`. `last` marks them as whole."""
+    draft = partial_path(folder)
+    draft.mkdir(parents=True)
+    try:
+        yield draft
+        remove_written(folder)
+        write_json(folder / LEDGER, _files(draft))
+        move_files(draft, folder, last)
+    finally:
+        shutil.rmtree(draft, ignore_errors=True)
+
+
+def move_files(source: Path, target: Path, last: str = "") -> None:
+    for name in sorted(_files(source), key=lambda name: name == last):
+        (target / name).parent.mkdir(parents=True, exist_ok=True)
+        (source / name).replace(target / name)
+    remove_empty_folders(source)
+
+
+def remove_empty_folders(folder: Path) -> None:
+    for path in [*sorted(folder.rglob("*/"), reverse=True), folder]:
+        with suppress(OSError):  # it is not empty, or not there
+            path.rmdir()

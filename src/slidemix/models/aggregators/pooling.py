@@ -1,0 +1,35 @@
+"""Pooling with nothing to attend: the mean and the maximum."""
+
+import torch
+
+from slidemix.features.batch import BagBatch
+from slidemix.models.aggregator import Aggregator, Pooled, dense
+from slidemix.models.config import AggregatorConfig
+
+
+class Mean(Aggregator):
+    def __init__(self, in_features: int, outputs: int, shape: AggregatorConfig) -> None:
+        super().__init__()
+        self.width = shape.embedding_width or shape.width
+        self.layers = dense(in_features, shape.width) + dense(shape.width, self.width)
+
+    def forward(self, bags: BagBatch, scores: bool = False) -> Pooled:
+        weights = bags.softmax(bags.x.new_zeros(len(bags.x)))
+        return Pooled(self.layers(weights @ bags.x), weights.sum(0) if scores else None)
+
+
+class Max(Aggregator):
+    """An instance's score is its share of the channels in which it is the largest."""
+
+    def __init__(self, in_features: int, outputs: int, shape: AggregatorConfig) -> None:
+        super().__init__()
+        self.width = shape.width
+        self.project = dense(in_features, shape.width)
+
+    def forward(self, bags: BagBatch, scores: bool = False) -> Pooled:
+        hidden = bags.split(self.project(bags.x))
+        embedding = torch.stack([h.amax(0) for h in hidden])
+        if not scores:
+            return Pooled(embedding)
+        wins = [(h == top).float() for h, top in zip(hidden, embedding, strict=True)]  # N × width
+        return Pooled(embedding, torch.cat([(won / won.sum(0)).mean(1) for won in wins]))

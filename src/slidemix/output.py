@@ -1,0 +1,159 @@
+"""Taking an output folder: one writer at a time, and never over someone's work unasked.
+
+While a folder holds finished results, their successors are written aside and swapped in once they are whole.
+"""
+
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from slidemix.errors import SlidemixError, some
+from slidemix.files import FEATURE_FOLDER, MARKER, PARTIAL, read_json, write_json
+from slidemix.ledger import move_files, remove_empty_folders, remove_written
+from slidemix.progress import say
+
+LOCK, STAGING, SCRATCH = ".slidemix.lock", ".staging", ".scratch"
+# What a change of settings or inputs outdates. Features and models carry their own fingerprints.
+RESULTS = (
+    *("run.json", "model.json", "metrics.json", "analysis.json", "report.html", "inputs.csv"),
+    *("predictions.csv", "fold_predictions.csv", "baseline_predictions.csv"),
+    *("history.csv", "routing.csv", "routing_by_epoch.csv", "comparison.csv", "comparison.html", "comparison.svg"),
+)
+RESULT_FOLDERS = ("figures", "explanations")  # in which people also keep files of their own
+MODELS = "models/r[0-9]*-f[0-9]*-*.safetensors"
+
+
+@dataclass
+class Folder:
+    path: Path
+    kind: str
+    overwrite: bool
+    has_results: bool = field(init=False)
+    _marker: dict[str, str] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        self.has_results = any((self.path / name).exists() for name in ("run.json", "predictions.csv"))
+
+    @property
+    def work(self) -> Path:
+        """Where to write until `commit`."""
+        return self.path / STAGING if self.has_results else self.path
+
+    @property
+    def scratch(self) -> Path:
+        """For files that end with the command."""
+        (self.path / SCRATCH).mkdir(exist_ok=True)
+        return self.path / SCRATCH
+
+    def refusal(self) -> SlidemixError:
+        return SlidemixError(
+            f"{self.path} holds a {self.kind} made from other inputs or settings. "
+            "Choose a new --out, or replace it with --overwrite."
+        )
+
+    def check(self, fingerprint: str) -> None:
+        """The same work resumes; other work must be allowed to replace it."""
+        held = [*self.path.glob(MODELS), *(n for n in (*RESULTS, *RESULT_FOLDERS) if (self.path / n).exists())]
+        if held and not self.overwrite and read_json(self.path / MARKER).get("stamp") not in (None, fingerprint):
+            raise self.refusal()
+
+    def begin(self, fingerprint: str, **notes: str) -> None:
+        """Declare which work this is."""
+        self.check(fingerprint)
+        self._marker = {"kind": self.kind, "stamp": fingerprint, **notes}
+        if not self.has_results:
+            self._declare()
+        for name in RESULTS:  # of an attempt that was stopped
+            (self.path / STAGING / name).unlink(missing_ok=True)
+
+    def commit(self) -> None:
+        """Swap the new results in. run.json goes first and comes last, so no mixture of the two ever opens."""
+        if self.has_results:
+            self._declare()
+            (self.path / "run.json").unlink(missing_ok=True)
+            for model in self.path.glob(MODELS):
+                model.unlink()
+            move_files(self.work, self.path, last="run.json")
+            self.has_results = False
+
+    def _declare(self) -> None:
+        if read_json(self.path / MARKER).get("stamp") != self._marker["stamp"]:
+            for folder in [self.path / "figures", *self.path.glob("explanations/*/"), self.path / "explanations"]:
+                remove_written(folder)
+            for name in RESULTS:
+                (self.path / name).unlink(missing_ok=True)
+        write_json(self.path / MARKER, self._marker)
+
+
+@contextmanager
+def claim(out: str | Path, kind: str, *, overwrite: bool = False) -> Iterator[Folder]:
+    """The lock is the operating system's, so a killed process leaves none behind."""
+    path = Path(out).absolute()
+    if path.exists() and not path.is_dir():
+        raise SlidemixError(f"--out {path} is a file. Name a folder.")
+    _refuse_foreign(path, kind, overwrite)
+    made = [own for own in (path / MARKER, path / LOCK, path, *path.parents) if not own.exists()]
+    before = set(path.glob("[!.]*"))
+    path.mkdir(parents=True, exist_ok=True)
+    lock = FileLock(path / LOCK, is_singleton=True)
+    try:
+        lock.acquire(blocking=False)
+    except Timeout:
+        say(f"Waiting for another slidemix that is writing to {path}.")
+        lock.acquire()
+    is_outermost, is_untouched = lock.lock_counter == 1, False
+    try:
+        _refuse_foreign(path, kind, overwrite)
+        if is_outermost:
+            _clear_leftovers(path)
+        if not (path / MARKER).exists() or read_json(path / MARKER)["kind"] != kind:
+            # A copy of a run can lose its hidden marker, but run.json holds the same fingerprint.
+            earlier = read_json(path / "run.json").get("stamp") if (path / "run.json").exists() else None
+            write_json(path / MARKER, {"kind": kind, "stamp": earlier})
+        yield Folder(path, kind, overwrite)
+    except SlidemixError:
+        for name in ("models", "features"):
+            remove_empty_folders(path / name)
+        is_untouched = is_outermost and set(path.glob("[!.]*")) == before
+        raise
+    finally:
+        if is_outermost:
+            shutil.rmtree(path / SCRATCH, ignore_errors=True)
+            remove_empty_folders(path / STAGING)
+        lock.release()
+        for own in made if is_untouched else ():
+            with suppress(OSError):  # someone else is using it by now
+                own.rmdir() if own.is_dir() else own.unlink()
+
+
+def _clear_leftovers(path: Path) -> None:
+    shutil.rmtree(path / SCRATCH, ignore_errors=True)
+    for pattern in ("", "models/", f"{STAGING}/**/", "explanations/"):
+        for partial in list(path.glob(f"{pattern}.*{PARTIAL}")):
+            shutil.rmtree(partial) if partial.is_dir() else partial.unlink(missing_ok=True)
+
+
+def _refuse_foreign(path: Path, kind: str, overwrite: bool) -> None:
+    visible = list(path.glob("[!.]*"))
+    if (path / MARKER).exists():
+        if (held := read_json(path / MARKER)["kind"]) != kind and visible:
+            raise SlidemixError(f"{path} holds a slidemix {held}, not a {kind}. Choose a new --out.")
+        return
+    # Feature files say for themselves who made them, and a run may start from features put there for it.
+    own = ("*.h5", "inputs.csv", "masks") if kind == FEATURE_FOLDER else ("features",)
+    foreign = [entry.name for entry in visible if not any(map(entry.match, own))]
+    if kind == "run" and {"run.json", "models"} <= set(foreign):
+        return
+    if clashing := [name for name in foreign if name in (*RESULTS, *RESULT_FOLDERS, "models")]:
+        raise SlidemixError(
+            f"{path} holds {some(clashing)}, which slidemix did not write and would replace. Choose a new --out."
+        )
+    if foreign and not overwrite:
+        raise SlidemixError(
+            f"{path} already holds other files, such as {foreign[0]}. "
+            "Choose a new or empty --out, or write beside them with --overwrite."
+        )

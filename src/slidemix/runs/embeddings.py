@@ -1,0 +1,18 @@
+"""A run's cases in the embedding space of one of its models."""
+
+import pandas as pd
+
+from slidemix.cohort.folds import Member
+from slidemix.execution.config import MachineConfig
+from slidemix.execution.hardware import Hardware
+from slidemix.features.bags import bag_size, read_bag
+from slidemix.learners.scoring import score_bags
+from slidemix.runs.run import SavedRun
+
+
+def case_embeddings(run: SavedRun, member: Member) -> pd.DataFrame:
+    rows, learner = range(len(run.record.cases)), run.learner(member, Hardware.choose(MachineConfig()))
+    sizes = [bag_size(run.bag(row)) for row in rows]
+    [outputs] = score_bags(lambda row: read_bag(run.bag(row)), sizes, {"": learner}, {"": rows}).values()
+    ids = pd.Index([case.id for case in run.record.cases], name="id")
+    return pd.DataFrame(outputs.embeddings, ids).add_prefix("e")

@@ -1,0 +1,129 @@
+"""From the flat names of flags, TOML files and keywords to the groups of settings, and which command takes which."""
+
+import tomllib
+from collections.abc import Iterator, Mapping
+from inspect import get_annotations
+from pathlib import Path
+from typing import Any, TypeVar
+
+from pydantic import ValidationError
+from pydantic.fields import FieldInfo
+from pydantic_core import to_jsonable_python
+
+from slidemix.cohort.config import FoldConfig, TableConfig
+from slidemix.config import Config, option
+from slidemix.encoders.config import EncoderConfig, WeightsConfig
+from slidemix.errors import SlidemixError, choose, unknown
+from slidemix.execution.config import MachineConfig
+from slidemix.experiments.config import AnalysisConfig, BaseConfig, ComparisonConfig, IdentityConfig
+from slidemix.explanations.config import PictureConfig
+from slidemix.extraction.config import EmbeddingConfig
+from slidemix.learners.config import FROZEN_RECIPES, RECIPES, TrainingConfig
+from slidemix.models.config import AggregatorConfig, GateConfig, MixtureConfig, ModelConfig, TuningConfig
+from slidemix.slides.config import ImageConfig, TilingConfig
+from slidemix.study.config import StudyConfig
+from slidemix.tasks.config import TaskConfig
+
+Group = TypeVar("Group", bound=Config)
+
+
+class GeneralConfig(Config):
+    config: Path | None = option(None, "A TOML file with any settings. Flags win.")
+    overwrite: bool = option(False, "Replace results in --out that came from other inputs or settings.")
+
+
+class Settings(GeneralConfig):
+    """Every group. Only a command's own steps hold it; a component is given the group that it needs."""
+
+    study: StudyConfig
+    embedding: EmbeddingConfig
+    network: ModelConfig
+    training: TrainingConfig
+    cls_tuning: TuningConfig
+    start: BaseConfig
+    identity: IdentityConfig
+    analysis: AnalysisConfig
+    pictures: PictureConfig
+    machine: MachineConfig
+
+    def for_record(self) -> dict[str, Any]:
+        passing = ("slide_table", "overwrite", "config", "ray", "workers")
+        return to_jsonable_python({name: value for name, value in self.flat().items() if name not in passing})
+
+
+_EMBEDDING = EncoderConfig, WeightsConfig, TilingConfig, ImageConfig
+_STUDY = TableConfig, TaskConfig, FoldConfig, AggregatorConfig, MixtureConfig, TrainingConfig
+_TRAINING = *_STUDY, ModelConfig, AnalysisConfig, PictureConfig
+_NEW_CASES = TableConfig, IdentityConfig, WeightsConfig, ImageConfig, PictureConfig
+_ALWAYS = MachineConfig, GeneralConfig
+
+# The classes whose own fields each command shows, as flags and as typed keywords.
+COMMANDS: Mapping[str, tuple[type[Config], ...]] = {
+    "check": (*_TRAINING, *_EMBEDDING, *_ALWAYS),
+    "embed": (*_EMBEDDING, TableConfig, *_ALWAYS),
+    "train": (*_TRAINING, ImageConfig, *_ALWAYS),
+    "run": (*_TRAINING, *_EMBEDDING, *_ALWAYS),
+    "demo": (*_TRAINING, *_EMBEDDING, *_ALWAYS),
+    "tune": (*_TRAINING, BaseConfig, TuningConfig, GateConfig, IdentityConfig, ImageConfig, *_ALWAYS),
+    "compare": (ComparisonConfig, *_STUDY, BaseConfig, GateConfig, IdentityConfig, *_ALWAYS),
+    "predict": (*_NEW_CASES, *_ALWAYS),
+    "explain": (*_NEW_CASES, *_ALWAYS),
+    "view": (PictureConfig, ImageConfig, *_ALWAYS),
+    "build_model": (AggregatorConfig, MixtureConfig),
+}
+
+
+def own_fields(group: type[Config]) -> dict[str, FieldInfo]:
+    return {name: group.model_fields[name] for name in get_annotations(group) if name in group.model_fields}
+
+
+def options_of(command: str) -> Iterator[tuple[str, FieldInfo, str]]:
+    """Each setting's name, field and heading."""
+    for group in COMMANDS[command]:
+        yield from ((name, field, group.title) for name, field in own_fields(group).items())
+
+
+def default_of(name: str, field: FieldInfo) -> Any:
+    """Under the default recipe."""
+    return RECIPES["default"].get(name, field.default)
+
+
+def given(options: Mapping[str, Any]) -> dict[str, Any]:
+    """What the user set: the file named by `config`, and over it the other options."""
+    flags = {name: value for name, value in options.items() if value is not None and name != "config"}
+    if (config := options.get("config")) is None:
+        return flags
+    try:
+        from_file = tomllib.loads(Path(config).read_text(encoding="utf-8-sig"))
+    except (OSError, ValueError) as error:
+        raise SlidemixError(f"--config {config} is not a readable TOML file: {error}.") from error
+    return {name.replace("-", "_"): value for name, value in from_file.items()} | flags
+
+
+def resolve(options: Mapping[str, Any], *, frozen_base: bool = False) -> Settings:
+    """The recipe, under what the user set."""
+    own = given(options)
+    recipe = choose("recipe", name := str(own.get("recipe", "default")), RECIPES)
+    return validated(Settings, {**recipe, **(FROZEN_RECIPES.get(name, {}) if frozen_base else {}), **own})
+
+
+def resolve_for_run(options: Mapping[str, Any], trained: Mapping[str, Any], command: str = "predict") -> Settings:
+    """For using a saved run, which has settled the encoder, the tiles and the model."""
+    own, still_open = given(options), {name for name, _, _ in options_of(command)}
+    if fixed := sorted((own.keys() & Settings.flat_fields().keys()) - still_open):
+        raise SlidemixError(f"The run has settled {', '.join(fixed)}. Leave it out.")
+    return resolve({"unit": trained["unit"]} | own)
+
+
+def validated(group: type[Group], values: Mapping[str, Any]) -> Group:
+    known = group.flat_fields()
+    for name in values.keys() - known.keys():
+        raise unknown("setting", name, known)
+    try:
+        return group.from_flat(values)
+    except ValidationError as error:
+        problem = error.errors()[0]
+    name = str(problem["loc"][0])
+    if problem["type"] == "literal_error":
+        raise unknown(name, str(problem["input"]), problem["ctx"]["expected"].split("'")[1::2])
+    raise SlidemixError(f"The setting {name} cannot be {problem['input']!r}. {problem['msg']}.")

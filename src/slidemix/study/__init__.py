@@ -1,0 +1,1 @@
+"""From a table and feature files to cases, targets and folds."""

@@ -1,0 +1,106 @@
+"""From the table's label columns to tasks, and to the rows that have something to learn from."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from slidemix.cohort.labels import EVENT_WORDS, find_classes, reads_as_missing, refuse_unclear_numbers
+from slidemix.cohort.matching import Entry
+from slidemix.errors import SlidemixError, unknown
+from slidemix.status import InputStatus
+from slidemix.study.config import StudyConfig
+from slidemix.tasks.classification import Classification
+from slidemix.tasks.regression import Regression
+from slidemix.tasks.survival import Survival
+from slidemix.tasks.targets import AnyTask, Tasks
+from slidemix.text import spelling_key
+
+KINDS = ("classification", "ordinal", "regression", "survival")
+
+
+def make_tasks(entries: list[Entry], config: StudyConfig) -> Tasks:
+    if not config.table.label:
+        raise SlidemixError("Name the column to predict with --label.")
+    if len(config.tasks.task) not in (1, len(config.table.label)) or len(set(config.table.label)) < len(
+        config.table.label
+    ):
+        raise SlidemixError("Give each --label once, and either one --task for all of them or one each.")
+    if config.table.event and "survival" not in config.tasks.task:
+        raise SlidemixError("--event belongs to a survival time. Add --task survival.")
+    kinds = config.tasks.task * (len(config.table.label) // len(config.tasks.task))
+    tasks = Tasks([_task(label, kind, entries, config) for label, kind in zip(config.table.label, kinds, strict=True)])
+    if config.tasks.sensitivity and not any(task.outputs == 2 for task in tasks):
+        raise SlidemixError("--sensitivity needs a label with two classes.")
+    return tasks
+
+
+def _task(label: str, kind: str, entries: list[Entry], config: StudyConfig) -> AnyTask:
+    if kind not in KINDS:
+        raise unknown("task", kind, KINDS)
+    if kind == "regression":
+        return Regression(label=label)
+    if kind == "survival":
+        if not config.table.event:
+            raise SlidemixError("Survival needs --event, the column that says whether the event was seen.")
+        return Survival(label=label, event=config.table.event)
+    labelled = [(entry.patient, entry.values[label]) for entry in entries]
+    wanted = config.table.classes
+    keys = set(map(spelling_key, wanted))
+    holders = [name for name in config.table.label if keys <= {spelling_key(entry.values[name]) for entry in entries}]
+    if holders and label not in holders:  # of several labels, --classes is for those that have them
+        wanted = []
+    classes = find_classes(label, labelled, wanted, _fold_count(entries, config))
+    numbered = len({re.sub(r"\d+", "#", name) for name in classes}) == 1
+    if kind == "ordinal" and len(classes) > 2 and not (wanted or numbered):
+        raise SlidemixError(f"The order of the grades in {label!r} is unclear. Give it, lowest first, with --classes.")
+    ordered = kind == "ordinal" or (len(classes) > 2 and (numbered or bool(wanted)))
+    return Classification(label=label, kind=kind, classes=classes, ordered=ordered)
+
+
+def _fold_count(entries: list[Entry], config: StudyConfig) -> int:
+    if config.folds.fold_column:
+        return len({entry.values[config.folds.fold_column] for entry in entries} - {""})
+    return config.folds.folds
+
+
+def with_clean_labels(entries: list[Entry], tasks: Tasks) -> list[Entry]:
+    """Events as 0 or 1, and labels that do not count as empty."""
+    for task in tasks:
+        if not isinstance(task, Classification):
+            refuse_unclear_numbers(task.label, [(entry.row, entry.values.get(task.label, "")) for entry in entries])
+    return [replace(entry, values=entry.values | dict(_clean_values(entry, tasks))) for entry in entries]
+
+
+def _clean_values(entry: Entry, tasks: Tasks) -> Iterator[tuple[str, str]]:
+    for task in tasks:
+        cells = dict(entry.values)
+        if isinstance(task, Survival):
+            word = spelling_key(cells.get(task.event, ""))
+            if word and word not in EVENT_WORDS and not reads_as_missing(word):
+                raise SlidemixError(
+                    f"Row {entry.row}: {cells[task.event]!r} in column {task.event!r} is not an event. "
+                    "Write 1 where it happened and 0 where follow-up ended without it."
+                )
+            cells[task.event] = EVENT_WORDS.get(word, "")
+            yield task.event, cells[task.event]
+        yield task.label, "" if np.isnan(task.encode(cells)[0]) else cells[task.label]
+
+
+def keep_labelled(entries: list[Entry], tasks: Tasks) -> tuple[list[Entry], list[InputStatus]]:
+    kept, skipped = [], []
+    for raw, entry in zip(entries, with_clean_labels(entries, tasks), strict=True):
+        if any(entry.values[task.label] for task in tasks):
+            kept.append(entry)
+            continue
+        values = ", ".join(repr(raw.values[task.label]) for task in tasks if raw.values[task.label])
+        why = (
+            "is not among --classes"
+            if isinstance(tasks.tasks[0], Classification)
+            else "is missing, negative or has no event"
+        )
+        skipped.append(entry.status(f"its label {values} {why}" if values else "the row has no label"))
+    if not kept:
+        raise SlidemixError("No matched row has a usable label. Check --label.")
+    return kept, skipped

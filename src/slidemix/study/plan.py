@@ -1,0 +1,70 @@
+"""What the table and the file names say, before any file is opened."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from slidemix.cohort.matching import Entry, match, read_cohort_table
+from slidemix.cohort.tables import Table, TableLike
+from slidemix.errors import SlidemixError
+from slidemix.progress import say
+from slidemix.sources import Found, Kind, Source, find_sources
+from slidemix.status import InputStatus
+from slidemix.study.config import StudyConfig
+from slidemix.study.labelling import keep_labelled, make_tasks
+from slidemix.tasks.classification import Classification
+from slidemix.tasks.targets import Tasks
+
+
+@dataclass(frozen=True)
+class Plan:
+    kind: Kind
+    root: Path
+    entries: list[Entry]
+    tasks: Tasks
+    statuses: list[InputStatus]  # of the files and rows that are left out
+    columns: dict[str, str | None]
+
+    def with_features(self, features: Mapping[str, Source], failures: Sequence[InputStatus]) -> "Plan":
+        """The same plan on the feature files that its images gave."""
+        rows = {entry.source.id: entry.row for entry in self.entries}
+        return replace(
+            self,
+            kind="features",
+            entries=[
+                replace(entry, source=features[entry.source.id], image=entry.source.path)
+                for entry in self.entries
+                if entry.source.id in features
+            ],
+            statuses=[replace(own, row=rows.get(own.id, "")) for own in failures] + self.statuses,
+        )
+
+
+def find_inputs(input: str | Path, table: Table | None, kind: Kind | None, out: Path | None = None) -> Found:
+    names = set() if table is None else set(table.cells.to_numpy().ravel())
+    return find_sources(Path(input), kind, names=names, outside=out)
+
+
+def plan_study(
+    input: str | Path, table: TableLike, config: StudyConfig, kind: Kind | None = None, out: Path | None = None
+) -> Plan:
+    rows = read_cohort_table(table, config.table, config.folds.columns)
+    found = find_inputs(input, rows, kind, out)
+    matched = match(rows, found.sources, config.table, config.folds.columns)
+    say(str(matched))
+    tasks = make_tasks(matched.entries, config)
+    entries, unlabelled = keep_labelled(matched.entries, tasks)
+    for task in tasks:
+        if isinstance(task, Classification):
+            positive = f"; the positive class is {task.classes[1]!r}" if task.outputs == 2 else ""
+            say(f"Classes of {task.label!r}: {', '.join(task.classes)}{positive}.")
+    return Plan(
+        found.kind, found.root, entries, tasks, [*matched.left_over, *unlabelled, *found.passed_over], matched.columns
+    )
+
+
+def plan_on_features(features: str | Path, table: TableLike, config: StudyConfig, out: Path) -> Plan:
+    plan = plan_study(features, table, config, out=out)
+    if plan.kind != "features":
+        raise SlidemixError(f"{features} holds {plan.kind}, not features. Use `slidemix run`, or `embed` them first.")
+    return plan

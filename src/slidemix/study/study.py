@@ -1,0 +1,126 @@
+"""From INPUT and a table to cases, bags and folds, with every input accounted for."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from uuid import uuid4
+
+import numpy as np
+
+from slidemix.cohort.cases import Case, make_cases
+from slidemix.cohort.config import FoldConfig, TableConfig
+from slidemix.cohort.folds import INNER_FOLDS, Fold, make_folds, stratified_group_split
+from slidemix.cohort.matching import Entry
+from slidemix.errors import SlidemixError
+from slidemix.features.bags import Bag, FeatureFile
+from slidemix.features.inspection import Inspected, common_spec, inspect, inspect_all
+from slidemix.features.repeats import find_repeats
+from slidemix.features.spec import FeatureSpec, Origin
+from slidemix.features.working_set import WorkingSet, WorkingSetWriter
+from slidemix.progress import say
+from slidemix.sources import Source
+from slidemix.status import InputStatus, tally
+from slidemix.study.config import StudyConfig
+from slidemix.study.labelling import make_tasks
+from slidemix.study.plan import Plan
+from slidemix.tasks.targets import Tasks
+
+
+@dataclass(frozen=True)
+class Cohort:
+    cases: list[Case]
+    files: dict[str, FeatureFile]
+    statuses: list[InputStatus]
+
+    @cached_property
+    def bags(self) -> list[Bag]:
+        return [[self.files[file] for file in case.files] for case in self.cases]
+
+
+@dataclass(frozen=True)
+class Study(Cohort):
+    tasks: Tasks
+    targets: np.ndarray
+    folds: list[Fold]
+    working_set: WorkingSet
+    features: FeatureSpec
+    origin: Origin | None  # of one file: it says where the encoder's weights came from
+    columns: dict[str, str | None]
+
+    @cached_property
+    def strata(self) -> np.ndarray:
+        return self.tasks.strata(self.targets)
+
+    def inner_folds(self, fold: Fold) -> list[list[int]]:
+        return stratified_group_split(self.cases, self.strata, fold.pool, INNER_FOLDS, [fold.members[0].seed])
+
+
+def fold_cases(cases: list[Case], tasks: Tasks, config: FoldConfig) -> tuple[np.ndarray, list[Fold]]:
+    """Targets and folds, having checked that each fold can be trained."""
+    targets = tasks.encode([case.values for case in cases])
+    folds = make_folds(cases, tasks.strata(targets), config)
+    for fold in folds:
+        tasks.fit(targets[fold.pool])
+    return targets, folds
+
+
+def rehearse(plan: Plan, config: StudyConfig) -> None:
+    """Refuse whatever the table alone rules out, before hours go into the files."""
+    fold_cases(make_cases(plan.entries, config.table), plan.tasks, config.folds)
+
+
+def spec_of(entries: Sequence[Entry], files: Mapping[str, Inspected]) -> FeatureSpec:
+    return common_spec([files[entry.source.id].scanned_at(entry.slide_mpp) for entry in entries])
+
+
+def join_cases(entries: Sequence[Entry], files: Mapping[str, Inspected], config: TableConfig) -> Cohort:
+    repeats = find_repeats([files[e.source.id] for e in entries], {e.source.id: e.patient for e in entries})
+    cases = make_cases([entry for entry in entries if entry.source.id in repeats.files], config, repeats.links)
+    twins = {patient: other for pair in repeats.links for patient, other in (pair, pair[::-1])}
+    statuses = []
+    for entry in entries:
+        notes = [f"kept in one fold with {twins[entry.patient]}: they share content"] if entry.patient in twins else []
+        if (file := repeats.files.get(entry.source.id)) and file.dropped:
+            notes.append(f"{len(file.dropped)} repeated cell images left out")
+        used = replace(entry.status(), reason="; ".join(notes))
+        statuses.append(used if file else entry.status(repeats.skipped[entry.source.id]))
+    return Cohort(cases, repeats.files, statuses)
+
+
+def load_study(plan: Plan, config: StudyConfig, scratch: Path) -> Study:
+    """Read each of the plan's feature files once. The working set goes into the folder `scratch`."""
+    sources, writer = {entry.source.id: entry.source for entry in plan.entries}, WorkingSetWriter(scratch / uuid4().hex)
+    files, bad = inspect_all(sources.values(), writer)
+    if bad:
+        listing = "\n".join(f"  {sources[name].path}: {cause}." for name, cause in list(bad.items())[:20])
+        raise SlidemixError(f"{len(bad)} feature files cannot be used. Mend or remove them:\n{listing}")
+    features = spec_of(plan.entries, files)
+    make_tasks(plan.entries, config)  # failed slides may have left a class too small
+    cohort = join_cases(plan.entries, files, config.table)
+    for file in cohort.files.values():
+        if file.dropped:
+            inspect(Source(file.id, file.path, (file.path,)), writer, file.dropped)
+    targets, folds = fold_cases(cohort.cases, plan.tasks, config.folds)
+    placed = {file for fold in folds for row in fold.pool + fold.test for file in cohort.cases[row].files}
+    statuses = [
+        replace(own, status="skipped", reason="no split names it")
+        if own.status == "used" and own.id not in placed
+        else own
+        for own in cohort.statuses
+    ] + plan.statuses
+    say(f"{len({case.patient for case in cohort.cases})} patients; {features}. Inputs: {tally(statuses)}.")
+    if not features.encoder:
+        say("The files record no encoder, so they are matched by their width alone.")
+    return Study(
+        cases=cohort.cases,
+        files=cohort.files,
+        statuses=statuses,
+        tasks=plan.tasks,
+        targets=targets,
+        folds=folds,
+        working_set=writer.finish(cohort.bags),
+        features=features,
+        origin=next(iter(files.values())).origin,
+        columns=plan.columns,
+    )

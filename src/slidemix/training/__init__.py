@@ -1,1 +1,0 @@
-"""Fitting one model: the recipe, the loop, and the linear baseline."""

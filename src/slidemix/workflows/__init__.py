@@ -1,1 +1,0 @@
-"""One module per command: the public functions. Modules that start with `_` hold the steps they share."""

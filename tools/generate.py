@@ -1,0 +1,51 @@
+"""Writes what is made from the settings: the typed keywords of the API. `make generated` runs it."""
+
+import subprocess
+import sys
+from pathlib import Path
+from typing import Literal, get_args, get_origin
+
+from pydantic.fields import FieldInfo
+
+from slidemix.config import BY_COMMAS, REPEATED
+from slidemix.settings import COMMANDS, own_fields
+
+KEYWORDS = Path(__file__).parents[1] / "src/slidemix/api/keywords.py"
+HEADER = '''"""The settings as typed keywords, for editors. Written by tools/generate.py: do not edit."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, Literal, TypedDict
+
+from pandas import DataFrame
+'''
+
+
+def accepted_type(name: str, field: FieldInfo) -> str:
+    if REPEATED in field.metadata or BY_COMMAS in field.metadata:
+        return "str | Sequence[str | int]"
+    if name == "slide_table":
+        return "str | Path | DataFrame | None"
+    is_whole = get_origin(field.annotation) in (None, Literal, list, dict)
+    kinds = [field.annotation] if is_whole else get_args(field.annotation)
+    names = {Path: "str | Path", type(None): "None"}
+    return " | ".join(
+        names.get(kind) or (str(kind).replace("typing.", "") if get_origin(kind) else kind.__name__) for kind in kinds
+    )
+
+
+def keywords() -> str:
+    groups = {group: group.__name__.replace("Config", "Keywords") for own in COMMANDS.values() for group in own}
+    lines = [HEADER]
+    for group, title in groups.items():
+        lines.append(f"class {title}(TypedDict, total=False):")
+        lines += [f"    {name}: {accepted_type(name, field)}" for name, field in own_fields(group).items()]
+    for command, own in COMMANDS.items():
+        title = command.title().replace("_", "")
+        lines.append(f"class {title}Options({', '.join(map(groups.__getitem__, own))}): ...")
+    formatter = [sys.executable, "-m", "ruff", "format", "--stdin-filename", KEYWORDS]
+    return subprocess.run(formatter, input="\n".join(lines), capture_output=True, text=True, check=True).stdout
+
+
+if __name__ == "__main__":
+    KEYWORDS.write_text(keywords())
