@@ -38,7 +38,7 @@ def reasons(study):
 def test_ids_match_with_folders_extensions_dots_and_any_case(tmp_path, study):
     table = feature_cohort(tmp_path / "f", ids=["a.1", "a.2", "b", "c", "d", "é"])
     table["slide"] = ["a.1", "a.2.svs", "B", "C:\\scans\\c.ome.tif", "x/d.h5", "e\u0301"]
-    assert sorted(study(table.drop(columns="patient")).parts) == ["a.1", "a.2", "b", "c", "d", "é"]
+    assert sorted(study(table.drop(columns="patient")).files) == ["a.1", "a.2", "b", "c", "d", "é"]
     write_bag(tmp_path / "f" / "more" / "b.hdf5", np.ones((2, 8)))
     with pytest.raises(SlidemixError, match=r"claim the id 'b'.*f/b.h5.*more/b.hdf5"):
         study(table)

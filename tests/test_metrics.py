@@ -104,7 +104,7 @@ def test_c_index_equals_torchsurvs_with_tied_times_and_risks(seed):
 
 def _one_linear(x, targets, task, penalty):
     nobody, tasks = np.zeros(len(x), bool), Tasks([task])
-    return fit_linear(x, targets[:, None], tasks, tasks.fit(targets[:, None]), [nobody], [penalty])[0]
+    return fit_linear(x, targets[:, None], tasks, tasks.fit(targets[:, None]), [nobody], [nobody], [penalty])[0]
 
 
 @pytest.mark.parametrize("width", [5, 150])
