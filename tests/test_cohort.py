@@ -140,7 +140,8 @@ def test_a_patients_slides_are_one_bag_or_stay_in_one_fold(tmp_path, study, tabl
     made = study(table)
     assert len(made.cases) == 12
     assert np.array_equal(
-        read_bag(made.bags[3]).x.numpy(), np.concatenate([read_features(tmp_path / "f" / f"P03-{i}.h5") for i in (0, 1)])
+        read_bag(made.bags[3]).x.numpy(),
+        np.concatenate([read_features(tmp_path / "f" / f"P03-{i}.h5") for i in (0, 1)]),
     )
     table.loc[0, "diagnosis"] = "pos"
     made = study(table, unit="slide")

@@ -22,7 +22,7 @@ from slidemix.viewer.server import Viewer
 from generated import QUICK, cell_cohort, feature_cohort, tissue, write_bag, write_pyramid
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 QUICKEST = QUICK | {"epochs": 1, "folds": 2}
 
 

@@ -69,7 +69,9 @@ def test_with_one_class_the_undefined_are_marked_and_the_rest_given():
 def test_intervals_match_the_binomial_and_ignore_repeated_slides():
     task, table = classified(np.arange(400) % 2, np.eye(2)[(np.arange(400) % 2) ^ (np.arange(400) < 80)])
     table["group"] = table.index.astype(str)
-    once, thrice = (estimate(Bootstrap(t["group"]).draws(task, [t])["accuracy"]) for t in (table, pd.concat([table] * 3)))
+    once, thrice = (
+        estimate(Bootstrap(t["group"]).draws(task, [t])["accuracy"]) for t in (table, pd.concat([table] * 3))
+    )
     assert (once["low"], once["high"]) == pytest.approx((0.8 - 1.96 * 0.02, 0.8 + 1.96 * 0.02), abs=0.006)
     assert thrice == pytest.approx(once)
 
