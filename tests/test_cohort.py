@@ -70,7 +70,6 @@ def test_row_numbers_are_not_mistaken_for_numbered_files(tmp_path, study):
         (["Normal", "normal "], ["Abnormal", "ABNORMAL"]),
         (["-"], ["+"]),
         (["None"], ["Any"]),
-        (["2"], ["10"]),
     ],
 )
 def test_spellings_are_one_class_and_the_positive_one_is_stated(study, table, capsys, negative, positive):
@@ -104,7 +103,7 @@ def test_missing_values_stop_the_run_until_classes_are_named(study, table, odd):
     with pytest.raises(SlidemixError, match=r"reads as a missing value.*neg \(4\).*--classes"):
         study(table)
     made = study(table, classes="POS,neg")
-    assert made.tasks.tasks[0].classes == ["pos", "neg"] and "not among --classes" in reasons(made)["P00-0"]
+    assert made.tasks.tasks[0].classes == ["neg", "pos"] and "not among --classes" in reasons(made)["P00-0"]
 
 
 @pytest.mark.parametrize(

@@ -18,7 +18,7 @@ def option(default: Any, help: str, *, advanced: bool = False, shown: str | None
 class Config(BaseModel):
     """A group of settings, or of other groups."""
 
-    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, coerce_numbers_to_str=True)
 
     title: ClassVar[str] = "Options"  # its heading in `--help` and in the reference
 

@@ -30,7 +30,7 @@ def usual_spellings(values: Iterable[str]) -> dict[str, str]:
 
 
 def find_classes(column: str, labelled: Sequence[tuple[str, str]], wanted: Sequence[str], least: int) -> list[str]:
-    """The classes in order, from (patient, label) pairs. Of two, the last is the positive one."""
+    """The classes in order, from (patient, label) pairs."""
     spellings = usual_spellings(label for _, label in labelled if label)
     patients = defaultdict(set)
     for patient, label in labelled:

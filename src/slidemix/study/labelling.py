@@ -8,10 +8,12 @@ import numpy as np
 
 from slidemix.cohort.labels import EVENT_WORDS, find_classes, reads_as_missing, refuse_unclear_numbers
 from slidemix.cohort.matching import Entry
+from slidemix.cohort.positive import positive_by_name
 from slidemix.errors import SlidemixError, unknown
 from slidemix.status import InputStatus
 from slidemix.study.config import StudyConfig
 from slidemix.tasks.classification import Classification
+from slidemix.tasks.config import TaskConfig
 from slidemix.tasks.regression import Regression
 from slidemix.tasks.survival import Survival
 from slidemix.tasks.targets import AnyTask, Tasks
@@ -31,9 +33,34 @@ def make_tasks(entries: list[Entry], config: StudyConfig) -> Tasks:
         raise SlidemixError("--event belongs to a survival time. Add --task survival.")
     kinds = config.tasks.task * (len(config.table.label) // len(config.tasks.task))
     tasks = Tasks([_task(label, kind, entries, config) for label, kind in zip(config.table.label, kinds, strict=True)])
-    if config.tasks.sensitivity and not any(task.outputs == 2 for task in tasks):
-        raise SlidemixError("--sensitivity needs a label with two classes.")
+    _check_positives([task for task in tasks if isinstance(task, Classification) and task.outputs == 2], config.tasks)
     return tasks
+
+
+def _check_positives(binary: list[Classification], config: TaskConfig) -> None:
+    if not binary and (config.sensitivity or config.positive):
+        raise SlidemixError(f"--{'positive' if config.positive else 'sensitivity'} needs a label with two classes.")
+    classes = [name for task in binary for name in task.classes]
+    if config.positive and spelling_key(config.positive) not in map(spelling_key, classes):
+        raise SlidemixError(f"--positive: {unknown('class', config.positive, classes)}")
+    for task in binary:
+        if config.sensitivity and task.positive is None:
+            raise SlidemixError(
+                f"--sensitivity needs to know which class of {task.label!r} is to be found, "
+                f"{' or '.join(map(repr, task.classes))}. Name it with --positive."
+            )
+
+
+def _positive(classes: list[str], named: str | None, listed_for_order: bool) -> str | None:
+    """--classes that leaves nothing out can only be there for the order, in which the last is positive."""
+    if len(classes) != 2:
+        return None
+    if given := [name for name in classes if named and spelling_key(name) == spelling_key(named)]:
+        return given[0]
+    by_name = positive_by_name(classes)
+    if listed_for_order:
+        return None if by_name == classes[0] else classes[1]
+    return by_name
 
 
 def _task(label: str, kind: str, entries: list[Entry], config: StudyConfig) -> AnyTask:
@@ -56,7 +83,10 @@ def _task(label: str, kind: str, entries: list[Entry], config: StudyConfig) -> A
     if kind == "ordinal" and len(classes) > 2 and not (wanted or numbered):
         raise SlidemixError(f"The order of the grades in {label!r} is unclear. Give it, lowest first, with --classes.")
     ordered = kind == "ordinal" or (len(classes) > 2 and (numbered or bool(wanted)))
-    return Classification(label=label, kind=kind, classes=classes, ordered=ordered)
+    for_order = bool(wanted) and {spelling_key(value) for _, value in labelled if value} <= keys
+    positive = _positive(classes, config.tasks.positive, for_order)
+    classes.sort(key=lambda name: name == positive)
+    return Classification(label=label, kind=kind, classes=classes, ordered=ordered, positive=positive)
 
 
 def _fold_count(entries: list[Entry], config: StudyConfig) -> int:

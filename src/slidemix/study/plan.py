@@ -56,7 +56,8 @@ def plan_study(
     entries, unlabelled = keep_labelled(matched.entries, tasks)
     for task in tasks:
         if isinstance(task, Classification):
-            positive = f"; the positive class is {task.classes[1]!r}" if task.outputs == 2 else ""
+            doubt = "; neither is taken as positive (name one with --positive)" if task.outputs == 2 else ""
+            positive = f"; the positive class is {task.positive!r}" if task.positive else doubt
             say(f"Classes of {task.label!r}: {', '.join(task.classes)}{positive}.")
     return Plan(
         found.kind, found.root, entries, tasks, [*matched.left_over, *unlabelled, *found.passed_over], matched.columns
