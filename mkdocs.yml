@@ -17,6 +17,7 @@ nav:
       - models.md
       - settings.md
       - evaluation.md
+      - out-of-distribution.md
       - explanations.md
       - clusters.md
       - python.md

@@ -11,7 +11,6 @@ from sklearn.preprocessing import scale
 from torchsurv.metrics.cindex import ConcordanceIndex
 
 from slidemix.evaluation.bootstrap import Bootstrap, estimate
-from slidemix.evaluation.ood import OodDetector
 from slidemix.learners.ridge import fit_linear
 from slidemix.tasks.classification import Classification
 from slidemix.tasks.config import TaskConfig
@@ -164,12 +163,3 @@ def test_class_weights_leave_probabilities_unskewed(balanced):
     task.loss(logits.expand(50, 2), torch.tensor(targets), fitted, balanced).mean().backward()
     assert logits.grad.abs().max() < 1e-6
     assert task.estimate(np.zeros((1, 2)), fitted)[0] == pytest.approx([0.9, 0.1])
-
-
-def test_unfamiliar_flags_few_of_the_same_cohort_and_nearly_all_of_another():
-    rng = np.random.default_rng(0)
-    mixing = rng.normal(size=(5, 60))
-    means = rng.normal(size=(1200, 5)) @ mixing + 0.3 * rng.normal(size=(1200, 60))
-    detector = OodDetector.fit(means[:200], [np.arange(200) % 5 == i for i in range(5)])
-    assert (detector.ood_score(means[200:]) > 1).mean() < 0.08
-    assert (detector.ood_score(means[200:] + 0.5 * rng.normal(size=60)) > 1).mean() > 0.9

@@ -1,52 +1,97 @@
-"""Whether a case resembles the training cohort: the Mahalanobis distance of its mean feature."""
+"""Whether a case, or a whole new cohort, is out of distribution: unlike the patients that the models learned from."""
 
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, fields
+from itertools import compress
 from pathlib import Path
+from typing import Self
 
 import numpy as np
 from safetensors.numpy import load_file, save
 
+from slidemix.evaluation.prototypes import Prototypes
+from slidemix.features.fair_sample import BagSample
 from slidemix.files import atomically
 
 FALSE_ALARMS = 0.05
-SHRINKAGE = 0.05
-COMPONENTS = 256
+LIMIT_PATIENTS = 150  # enough to place the limit; each further part of the cohort would cost another fit
+NEAREST_WEIGHT = 0.4  # of the distance to the nearest prototype, beside that to the cohort's centre
+SCORED_BAGS = 64
+PROTOTYPES = "prototypes."
 
 
 @dataclass(frozen=True)
-class OodDetector:
+class MeanDistance:
+    """The score of format 1: the Mahalanobis distance of a bag's mean feature."""
+
     centre: np.ndarray
     spread: np.ndarray
     axes: np.ndarray  # k × D
     variances: np.ndarray
-    limit: np.ndarray
 
-    @classmethod
-    def fit(cls, means: np.ndarray, inner: Sequence[np.ndarray]) -> "OodDetector":
-        """The limit comes from patients left out by the masks `inner`: those fitted on always look close."""
-        distances = np.sort(np.concatenate([cls._of(means[~mask]).ood_score(means[mask]) for mask in inner]))
-        rank = min(len(distances), int(np.ceil((len(distances) + 1) * (1 - FALSE_ALARMS))))
-        return replace(cls._of(means), limit=np.array([max(distances[rank - 1], 1e-12)]))
-
-    @classmethod
-    def _of(cls, means: np.ndarray) -> "OodDetector":
-        centre, spread = means.mean(0), means.std(0)
-        spread = np.maximum(spread, max(1e-2 * spread.mean(), 1e-12))
-        _, singular, axes = np.linalg.svd((means - centre) / spread, full_matrices=False)
-        return cls(centre, spread, axes[:COMPONENTS], singular[:COMPONENTS] ** 2 / len(means), np.ones(1))
-
-    def save(self, path: Path) -> None:
-        with atomically(path) as partial:
-            partial.write_bytes(save({name: np.ascontiguousarray(array) for name, array in asdict(self).items()}))
-
-    @classmethod
-    def load(cls, path: Path) -> "OodDetector":
-        return cls(**load_file(path))
-
-    def ood_score(self, means: np.ndarray) -> np.ndarray:
-        """Above 1 is unfamiliar."""
-        standard = (means - self.centre) / self.spread
+    def __call__(self, bags: Sequence[BagSample], shrinkage: float = 0.05) -> np.ndarray:
+        standard = (np.stack([bag.mean for bag in bags]) - self.centre) / self.spread
         along = (standard @ self.axes.T) ** 2
         beside = (standard**2).sum(1) - along.sum(1)
-        return ((along / (self.variances + SHRINKAGE)).sum(1) + beside / SHRINKAGE) / self.limit
+        return (along / (self.variances + shrinkage)).sum(1) + beside / shrinkage
+
+
+@dataclass(frozen=True)
+class InstanceDistance:
+    """The geometric mean, over a bag's sampled instances, of how far each lies from those of the cohort."""
+
+    prototypes: Prototypes
+
+    def __call__(self, bags: Sequence[BagSample]) -> np.ndarray:
+        scores = []
+        for start in range(0, len(bags), SCORED_BAGS):
+            group = [bag.instances for bag in bags[start : start + SCORED_BAGS]]
+            distances = np.stack(self.prototypes.distances(np.concatenate(group)), dtype=float)
+            logs = np.array([NEAREST_WEIGHT, 1 - NEAREST_WEIGHT]) @ np.log(distances + 1e-6)
+            scores += [own.mean() for own in np.split(logs, np.cumsum([len(x) for x in group[:-1]], dtype=int))]
+        return np.exp(scores)
+
+
+@dataclass(frozen=True)
+class OodDetector:
+    """It holds averages over patients, and no patient's own vector."""
+
+    centre: np.ndarray  # of the bags' mean features
+    spread: np.ndarray
+    limit: np.ndarray
+    distance: InstanceDistance | MeanDistance
+
+    @classmethod
+    def fit(cls, bags: Sequence[BagSample], patients: Sequence[str], inner: Sequence[np.ndarray]) -> Self:
+        """The limit comes from patients left out by the masks `inner`: those fitted on always look close."""
+        fitted, left_out = [], np.empty(0)
+        for mask in inner:
+            instances = [bag.instances for bag in compress(bags, ~mask)]
+            fitted.append(InstanceDistance(Prototypes.fit(instances, [*compress(patients, ~mask)])))
+            left_out = np.r_[left_out, fitted[-1]([*compress(bags, mask)])]
+            if len(left_out) >= LIMIT_PATIENTS:
+                break
+        rank = min(len(left_out), int(np.ceil((len(left_out) + 1) * (1 - FALSE_ALARMS))))
+        means = np.stack([bag.mean for bag in bags])
+        spread = np.maximum(means.std(0), max(1e-2 * means.std(0).mean(), 1e-12))
+        return cls(means.mean(0), spread, np.sort(left_out)[[rank - 1]], fitted[0])
+
+    def save(self, path: Path) -> None:
+        assert isinstance(self.distance, InstanceDistance)
+        arrays = {PROTOTYPES + name: array for name, array in asdict(self.distance.prototypes).items()}
+        with atomically(path) as partial:
+            partial.write_bytes(save(arrays | {"centre": self.centre, "spread": self.spread, "limit": self.limit}))
+
+    @classmethod
+    def load(cls, path: Path) -> Self:
+        stored = load_file(path)
+        distance: InstanceDistance | MeanDistance
+        if "axes" in stored:
+            distance = MeanDistance(*(stored[field.name] for field in fields(MeanDistance)))
+        else:
+            distance = InstanceDistance(Prototypes(*(stored[PROTOTYPES + field.name] for field in fields(Prototypes))))
+        return cls(stored["centre"], stored["spread"], stored["limit"], distance)
+
+    def ood_score(self, bags: Sequence[BagSample]) -> np.ndarray:
+        """Above 1 is out of distribution."""
+        return self.distance(bags) / self.limit

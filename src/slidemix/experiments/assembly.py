@@ -74,8 +74,9 @@ def _fold_predictions(
     experiment: Experiment, scores: Scores, fold: Fold
 ) -> tuple[FoldPrediction, dict[str, FoldPrediction]]:
     """That of all the fold's members, and that of each part that is reported as a fold."""
-    study, means = experiment.study, experiment.study.working_set.means
-    detector = OodDetector.fit(means[fold.pool], _inner_masks(study, fold))
+    study, bags = experiment.study, experiment.study.working_set
+    patients = [study.cases[row].group for row in fold.pool]
+    detector = OodDetector.fit(bags.fair_samples(fold.pool), patients, _inner_masks(study, fold))
     detector.save(ood_path(experiment.folder.work, fold))
     validations, tested = [], defaultdict(list)
     for member in fold.members:
@@ -83,7 +84,7 @@ def _fold_predictions(
         tested[member.reported_as].append(scores.of(member, fold.test).logits)
     stats = study.tasks.fit(study.targets[fold.pool])
     ensemble = FoldEnsemble.calibrate(study.tasks, stats, validations, study.targets, experiment.settings.study.tasks)
-    ood_scores = detector.ood_score(means[fold.test])
+    ood_scores = detector.ood_score(bags.fair_samples(fold.test))
     parts = {part: ensemble.predict(fold.test, logits, ood_scores) for part, logits in tested.items()}
     return ensemble.predict(fold.test, [*chain(*tested.values())], ood_scores), parts
 

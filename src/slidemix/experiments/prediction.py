@@ -2,8 +2,11 @@
 
 from dataclasses import replace
 
+import pandas as pd
+
 from slidemix.evaluation.audit import subgroups
 from slidemix.evaluation.ensemble import decide
+from slidemix.evaluation.shift import SHIFT, cohort_shift
 from slidemix.evaluation.summary import summarise
 from slidemix.execution.hardware import Hardware
 from slidemix.experiments.assembly import IDENTITY, identities
@@ -23,7 +26,8 @@ def write_predictions(run: SavedRun, new: NewCohort, settings: Settings, folder:
     folder.begin(fingerprint(run.record.fingerprint, list(map(bag_name, new.bags)), cases, distinct_ids))
     labelled = {case.id for case in new.cases if any(case.values.get(task.label) for task in run.tasks)}
     targets = run.tasks.encode([case.values for case in new.cases]) if labelled else None
-    decided = decide(run.tasks, run.predict_folds(new.bags, Hardware.choose(settings.machine)), targets)
+    by_fold, means = run.predict_folds(new.bags, Hardware.choose(settings.machine))
+    decided = decide(run.tasks, by_fold, targets)
 
     seen = [new.cases[row] for row in run.seen().rows_among(new.cases, new.files, by_id=not distinct_ids)]
     if seen:
@@ -35,6 +39,11 @@ def write_predictions(run: SavedRun, new: NewCohort, settings: Settings, folder:
     predictions["in_training"] = predictions["id"].isin([case.id for case in seen])
 
     unseen = predictions[~predictions["in_training"]].assign(repeat=0)
+    by_patient = pd.DataFrame(means[unseen.index]).groupby(unseen["group"].to_numpy()).mean().to_numpy()
+    if shift := cohort_shift(run.detectors, by_patient, run.record.training_patients):
+        write_json(folder.work / SHIFT, shift.model_dump())
+        if shift.shifted:
+            say(str(shift))
     levels = subgroups(new.cases, settings.study.table.covariates)
     views = [(task, run.tasks.view(task, unseen)) for task in run.tasks] if labelled else []
     if scored := {task.label: summarise(task, own, None, levels) for task, own in views if len(own)}:

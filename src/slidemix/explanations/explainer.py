@@ -12,7 +12,8 @@ from slidemix.execution.hardware import Hardware
 from slidemix.explanations.cases import CaseToExplain, voters
 from slidemix.explanations.explanation import INSTANCES, SUMMARY, Explanation, Summary, tabulate
 from slidemix.explanations.pictures import draw_case
-from slidemix.features.bags import Bag, bag_means, bag_name, read_bag
+from slidemix.features.bags import Bag, bag_name, read_bag
+from slidemix.features.fair_sample import bag_samples
 from slidemix.features.inspection import inspect
 from slidemix.files import fingerprint, read_json, write_csv, write_json
 from slidemix.learners.learner import Learner
@@ -42,10 +43,10 @@ class Explainer:
             raise SlidemixError(f"Every model was trained on {case.id!r}, so none can explain it honestly.")
         _check_unchanged(case.bag)
         bag, predictions, scores = read_bag(case.bag), [], []
-        means = bag_means(bag)
+        samples = bag_samples(bag)
         for fold, members in speaking.items():
             learners = [self._learner(fold, member) for member in members]
-            predictions.append(run.fold_prediction(fold, [own.predict(bag).logits for own in learners], means))
+            predictions.append(run.fold_prediction(fold, [own.predict(bag).logits for own in learners], samples))
             scores += [own.explain(bag) for own in learners]
         targets = None if case.row is None else run.tasks.encode([run.record.cases[case.row].values])
         prediction = decide(run.tasks, predictions, targets).replace({np.nan: None}).to_dict("records")[0]

@@ -15,6 +15,7 @@ import torch
 
 from slidemix.features.bags import Bag, FeatureFile, Moments, bag_name, bag_size, places_of, read_bag
 from slidemix.features.batch import BagBatch, joined
+from slidemix.features.fair_sample import BagSample, even_sample
 from slidemix.features.reading import Header
 
 KEPT_INSTANCES = 512
@@ -40,13 +41,14 @@ class WorkingSetWriter:
 
     def add(self, file: FeatureFile, header: Header, features: np.ndarray, projected: np.ndarray) -> None:
         rows = file.rows(header)
+        fair = {"fair_sample": even_sample(features, rows)}
         moments = Moments.of(features[rows] if file.dropped else features)
         arrays = {"mean": moments.mean, "variance": moments.variance}
         if len(rows) <= KEPT_INSTANCES:
             arrays |= {"features": features[rows], "places": places_of(header, rows)}
         with self._lock, self.path.open("ab") as out:
             self.arrays[file.id] = {}
-            for name, array in arrays.items():
+            for name, array in (arrays | fair).items():
                 self.arrays[file.id][name] = Stored(out.tell(), array.shape, array.dtype.str)
                 out.write(array.tobytes() + bytes(-array.nbytes % ALIGNMENT))
 
@@ -93,6 +95,10 @@ class WorkingSet:
     def means(self) -> np.ndarray:
         """n × D, over all of each bag's instances."""
         return np.stack([own.mean for own in self._moments])
+
+    def fair_samples(self, rows: Sequence[int]) -> list[BagSample]:
+        stored = {row: [self._array(file, "fair_sample") for file in self.bags[row]] for row in rows}
+        return [BagSample.of_files(self.means[row], stored[row]) for row in rows]
 
     @cached_property
     def variances(self) -> np.ndarray:

@@ -7,6 +7,7 @@ from typing import Any
 
 import pandas as pd
 
+from slidemix.evaluation.shift import shift_notice
 from slidemix.explanations.explanation import current_explanations
 from slidemix.files import read_json
 from slidemix.ledger import rewriting
@@ -56,6 +57,7 @@ def write_report(folder: Path) -> Path:
     ]
     cautions = [caution for target in targets for caution in target["cautions"]]
     cautions += prose.run_cautions(about, predictions["unfamiliar"].mean())
+    cautions += shift_notice(folder)
     if len(scored) < len(predictions):
         cautions.append(
             f"{len(predictions) - len(scored)} cases were in the training cohort. They are left out of all figures."

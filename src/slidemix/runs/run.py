@@ -15,7 +15,9 @@ from slidemix.errors import InputError, SlidemixError
 from slidemix.evaluation.ensemble import FoldEnsemble, FoldPrediction
 from slidemix.evaluation.ood import OodDetector
 from slidemix.execution.hardware import Hardware
-from slidemix.features.bags import Bag, FeatureFile, bag_means, bag_size, read_bag
+from slidemix.features.bags import Bag, FeatureFile, bag_size, read_bag
+from slidemix.features.batch import BagBatch
+from slidemix.features.fair_sample import BagSample, bag_samples
 from slidemix.features.inspection import inspect
 from slidemix.learners.catalogue import new_learner
 from slidemix.learners.job import read_weights
@@ -87,28 +89,32 @@ class SavedRun(SavedPredictions):
         return Seen.of([self.record.cases[row] for row in rows], self.sketched_files, self.record.inherited)
 
     @cached_property
-    def _detectors(self) -> list[OodDetector]:
+    def detectors(self) -> list[OodDetector]:
         return [OodDetector.load(ood_path(self.path, fold)) for fold in self.record.folds]
 
-    def fold_prediction(self, fold: int, logits: Sequence[np.ndarray], means: np.ndarray) -> FoldPrediction:
-        """From the logits of some of the fold's members, and the bags' mean features."""
-        ensemble = FoldEnsemble(self.tasks, self.record.calibrations[fold])
-        return ensemble.predict(range(len(means)), logits, self._detectors[fold].ood_score(means))
+    def fold_prediction(self, fold: int, logits: Sequence[np.ndarray], bags: Sequence[BagSample]) -> FoldPrediction:
+        """From the logits of some of the fold's members."""
+        return self._calibrated(fold, logits, self.detectors[fold].ood_score(bags))
 
-    def predict_folds(self, bags: Sequence[Bag], hardware: Hardware) -> list[FoldPrediction]:
-        """Every fold's prediction for new bags."""
-        folds, means = self.record.folds, []
+    def _calibrated(self, fold: int, logits: Sequence[np.ndarray], ood_scores: np.ndarray) -> FoldPrediction:
+        ensemble = FoldEnsemble(self.tasks, self.record.calibrations[fold])
+        return ensemble.predict(range(len(ood_scores)), logits, ood_scores)
+
+    def predict_folds(self, bags: Sequence[Bag], hardware: Hardware) -> tuple[list[FoldPrediction], np.ndarray]:
+        """Every fold's prediction for new bags, and the bags' mean features."""
+        folds, scores = self.record.folds, []
+        means: list[np.ndarray] = []
+
+        def look_at(_: list[int], batch: BagBatch) -> None:
+            samples = bag_samples(batch)
+            means.extend(sample.mean for sample in samples)
+            scores.append([detector.ood_score(samples) for detector in self.detectors])
+
         learners = {member.name: self.learner(member, hardware) for fold in folds for member in fold.members}
-        outputs = score_bags(
-            lambda row: read_bag(bags[row]),
-            [bag_size(bag) for bag in bags],
-            learners,
-            dict.fromkeys(learners, range(len(bags))),
-            lambda _, batch: means.append(bag_means(batch)),
-        )
-        return [
-            self.fold_prediction(
-                number, [outputs[member.name].logits for member in fold.members], np.concatenate(means)
-            )
-            for number, fold in enumerate(folds)
+        wanted = dict.fromkeys(learners, range(len(bags)))
+        outputs = score_bags(lambda row: read_bag(bags[row]), list(map(bag_size, bags)), learners, wanted, look_at)
+        predictions = [
+            self._calibrated(number, [outputs[member.name].logits for member in fold.members], ood_scores)
+            for number, (fold, ood_scores) in enumerate(zip(folds, np.hstack(scores), strict=True))
         ]
+        return predictions, np.stack(means)

@@ -1,0 +1,93 @@
+"""The kinds of tile or cell that a cohort holds, and how far a new instance lies from the nearest kind.
+
+It is a mixture of probabilistic PCA models (Tipping and Bishop, 1999), fitted by k-means. scikit-learn's Gaussian
+mixture has either no covariances or full ones, which a thousand features cannot afford.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.linalg import eigh
+from sklearn.cluster import KMeans
+from sklearn.utils.extmath import randomized_svd
+
+MOST_INSTANCES, PCA_INSTANCES = 12_000, 3_000
+COMPONENTS, LOCAL_COMPONENTS, PROTOTYPES = 128, 24, 32
+SHRINKAGE = 0.01  # of a standardised feature's variance
+PRIOR_INSTANCES = 200  # the weight of the whole cohort's spread in each prototype's
+# Whatever is stored is an average: no prototype and no axis may stand for one patient or one instance.
+PATIENTS_PER_PROTOTYPE, INSTANCES_PER_PROTOTYPE, INSTANCES_PER_AXIS = 5, 200, 8
+
+
+@dataclass(frozen=True)
+class Prototypes:
+    """D features become C whitened principal components and a remainder. K prototypes have R axes each among those."""
+
+    centre: np.ndarray  # D
+    spread: np.ndarray  # D
+    axes: np.ndarray  # D × C
+    variances: np.ndarray  # C, and then the remainder's
+    means: np.ndarray  # K × D, standardised
+    local_axes: np.ndarray  # K × C × R
+    local_variances: np.ndarray  # K × (R + 2): along the axes, in the other components, and in the remainder
+
+    @classmethod
+    def fit(cls, bags: Sequence[np.ndarray], patients: Sequence[str]) -> "Prototypes":
+        """From some instances of each bag, and the patient whom it belongs to."""
+        owners = np.repeat(np.unique(patients, return_inverse=True)[1], [len(bag) for bag in bags])
+        order = np.random.default_rng(0).permutation(len(owners))[:MOST_INSTANCES]
+        x, owners = np.concatenate(bags)[order].astype(np.float32, copy=False), owners[order]
+        centre, spread = x.mean(0), x.std(0)
+        spread = np.maximum(spread, max(1e-2 * spread.mean(), 1e-12))
+        x = (x - centre) / spread
+        width = max(1, min(COMPONENTS, x.shape[1], len(x) // INSTANCES_PER_AXIS))
+        axes = randomized_svd(x[:PCA_INSTANCES], width, n_iter=2, random_state=0)[2].T
+        along = x @ axes
+        beside = max(x.shape[1] - width, 1)
+        variances = np.r_[along.var(0), _remainder(x, along).mean() / beside] + SHRINKAGE
+        white = along / np.sqrt(variances[:-1])
+        means, local_axes, local_variances = [], [], []
+        for rows in _clusters(white, owners):
+            means.append(x[rows].mean(0))
+            own, shares = white[rows] - white[rows].mean(0), np.array([len(rows), PRIOR_INSTANCES])
+            values, vectors = eigh(own.T @ own / len(rows), driver="evd")
+            rank = min(LOCAL_COMPONENTS, width - 1)
+            rest = _remainder(x[rows] - means[-1], along[rows] - along[rows].mean(0)).mean() / beside / variances[-1]
+            observed = np.r_[values[width - rank :], values[: width - rank].mean(), rest]
+            local_axes.append(vectors[:, width - rank :])
+            local_variances.append((shares[0] * observed + shares[1]) / shares.sum())
+        parts = centre, spread, axes, variances, means, local_axes, local_variances
+        return cls(*(np.ascontiguousarray(part, np.float32) for part in parts))
+
+    def distances(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Each instance's squared Mahalanobis distance to its nearest prototype, and squared distance to the centre."""
+        x = (x.astype(np.float32) - self.centre) / self.spread
+        along, means_along = x @ self.axes, self.means @ self.axes
+        white, means_white = (own / np.sqrt(self.variances[:-1]) for own in (along, means_along))
+        beside = np.maximum(_squared(x, self.means) - _squared(along, means_along), 0) / self.variances[-1]  # N × K
+        local = np.square(white @ self.local_axes - means_white[:, None] @ self.local_axes)  # K × N × R
+        others = np.maximum(_squared(white, means_white) - local.sum(2).T, 0)
+        on_axes = (local @ (1 / self.local_variances[:, :-2, None]))[:, :, 0].T
+        to_each = on_axes + others / self.local_variances[:, -2] + beside / self.local_variances[:, -1]
+        return to_each.min(1), np.einsum("nd,nd->n", x, x)
+
+
+def _remainder(x: np.ndarray, along: np.ndarray) -> np.ndarray:
+    return np.maximum(np.einsum("nd,nd->n", x, x) - np.einsum("nc,nc->n", along, along), 0)
+
+
+def _squared(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    return np.einsum("nd,nd->n", a, a)[:, None] - 2 * a @ b.T + np.einsum("kd,kd->k", b, b)
+
+
+def _clusters(x: np.ndarray, owners: np.ndarray) -> list[np.ndarray]:
+    """The rows of each cluster that several patients share."""
+    count = min(PROTOTYPES, len(x) // INSTANCES_PER_PROTOTYPE, len(np.unique(x[:, 0])))
+    labels = KMeans(count, init="random", n_init=1, max_iter=10, random_state=0).fit_predict(x) if count > 1 else []
+    clusters = [np.flatnonzero(labels == label) for label in np.unique(labels)]
+    # Counting patients by their shares, one who fills most of a cluster leaves it with fewer than two.
+    shared = [
+        rows for rows in clusters if len(rows) ** 2 >= PATIENTS_PER_PROTOTYPE * sum(np.bincount(owners[rows]) ** 2)
+    ]
+    return shared or [np.arange(len(x))]

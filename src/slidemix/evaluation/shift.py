@@ -1,0 +1,49 @@
+"""Whether a new cohort's features have shifted as a whole, which can happen while few single cases stand out."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+from pydantic import BaseModel
+
+from slidemix.evaluation.ood import OodDetector
+from slidemix.files import read_json
+
+SHIFT = "shift.json"
+LEAST_PATIENTS = 10
+DRAWS, SIGNIFICANT = 999, 0.01
+NOTABLE = 0.3  # another mix of the same diagnoses usually stays below this
+
+
+class Shift(BaseModel):
+    size: float  # the root mean square over features, in standard deviations between training patients
+    p_value: float
+    shifted: bool
+
+    def __str__(self) -> str:
+        return (
+            f"This cohort's features have shifted from the training cohort's, by {self.size:.2f} standard deviations "
+            "on average. Another scanner, stain or kind of patient does that, and the probabilities may then be off. "
+            "Check them on labelled patients, or refit them with `slidemix calibrate`."
+        )
+
+
+def cohort_shift(detectors: Sequence[OodDetector], means: np.ndarray, training_patients: int) -> Shift | None:
+    """From each new patient's mean feature. Flipping their signs shows how far chance alone moves their average."""
+    if len(means) < LEAST_PATIENTS:
+        return None
+    centre, spread = np.mean([(detector.centre, detector.spread) for detector in detectors], axis=0)
+    standard = (means - centre) / spread
+    observed = np.square(standard.mean(0)).mean()
+    signs = np.random.default_rng(0).choice([-1.0, 1.0], (DRAWS, len(means)))
+    uncertain_centre = 1 + len(means) / training_patients
+    by_chance = np.square(signs @ standard / len(means)).mean(1) * uncertain_centre
+    size = float(np.sqrt(max(observed - standard.var(0, ddof=1).mean() / len(means) * uncertain_centre, 0)))
+    p_value = float((1 + (by_chance >= observed).sum()) / (1 + DRAWS))
+    return Shift(size=size, p_value=p_value, shifted=size >= NOTABLE and p_value <= SIGNIFICANT)
+
+
+def shift_notice(folder: Path) -> list[str]:
+    """What the report of a folder of predictions has to say, if anything."""
+    shift = Shift.model_validate(read_json(path)) if (path := folder / SHIFT).exists() else None
+    return [str(shift)] if shift and shift.shifted else []
