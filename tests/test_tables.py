@@ -1,5 +1,7 @@
 """A table as people save it reads as a clean one, or is refused with its cause."""
 
+from itertools import combinations_with_replacement
+
 import openpyxl
 import pandas as pd
 import pytest
@@ -35,6 +37,7 @@ SAVED = {
     "excel-hint": ("sep=;\n" + joined(";")).encode(),
     "empty-rows": (joined(newline="\n,,\n") + "\n\n").encode(),
     "spaces": joined("\t", rows=[[f" {cell}\xa0" for cell in row] for row in ROWS]).encode(),
+    "comments": ("#Slide,Diagnosis,Age\n#STRING,STRING,NUMBER\n" + joined()).encode(),
     "header-again": joined(rows=[*ROWS[:2], ROWS[0], *ROWS[2:]]).encode(),
 }
 
@@ -71,23 +74,62 @@ def test_workbooks_with_a_title_notes_and_numbers(tmp_path, suffix):
     assert (table.column("diagnosis"), list(table.cells.index)) == ("DIAGNOSIS", [4, 5])
 
 
+LEGACY = {
+    "cp1252": "légère sévère niño sì größer não µm",
+    "cp1250": "złośliwy łagodny zhoubný léčba erős uşor",
+    "cp1254": "kötü değil",
+    "cp1251": "опухоль норма",
+    "gbk": "恶性 良性 肿瘤 腺癌",
+    "shift_jis": "悪性 正常 扁平上皮がん",
+    "cp949": "악성 양성",
+}
+
+
+@pytest.mark.parametrize("encoding", LEGACY)
+def test_older_encodings_are_read_rightly_or_asked_for(tmp_path, encoding):
+    note = "the section was scanned again after review"
+    for labels in combinations_with_replacement(LEGACY[encoding].split(), 2):
+        (tmp_path / "t.csv").write_text(
+            "slide,diagnosis\n" + "".join(f"{note},{name}\n" for name in labels * 12), encoding
+        )
+        table = read_table(tmp_path / "t.csv")
+        assert table.column("slide")  # doubt about other columns stops nothing
+        try:
+            table.column("diagnosis")
+        except SlidemixError as error:
+            assert "--encoding" in str(error)
+            table = read_table(tmp_path / "t.csv", encoding=encoding)
+        assert set(table.cells[table.column("diagnosis")]) == set(labels)
+
+
 @pytest.mark.parametrize(
     ("label", "encoding"),
     [
         ("腺癌或鳞状细胞癌不是正常的", "gbk"),
         ("扁平上皮がん", "shift_jis"),
-        *(
-            pytest.param(*case, marks=pytest.mark.xfail(reason="two characters are too few to tell the encoding"))
-            for case in (("恶性", "gbk"), ("悪性", "shift_jis"))
-        ),
         ("опухоль", "cp1251"),
+        ("złośliwy", "cp1250"),
         ("堆囤 Zürich", "utf-8"),
-        *((word, "cp1252") for word in ("légère", "niño", "sì")),
+        *((word, "cp1252") for word in ("légère", "niño", "négatif", "größer")),
     ],
 )
-def test_other_scripts(tmp_path, label, encoding):
+def test_clear_encodings_need_no_option(tmp_path, label, encoding):
     (tmp_path / "t.csv").write_text("slide,diagnosis\n" + f"a,{label}\n" * 6, encoding)
-    assert set(read_table(tmp_path / "t.csv").cells["diagnosis"]) == {label}
+    table = read_table(tmp_path / "t.csv")
+    assert set(table.cells[table.column("diagnosis")]) == {label}
+
+
+@pytest.mark.parametrize(("encoding", "message"), [("utf-8", "not written in utf-8"), ("latin-x", "no encoding")])
+def test_a_wrong_encoding_is_named(tmp_path, encoding, message):
+    (tmp_path / "t.csv").write_bytes(SAVED["windows"])
+    with pytest.raises(SlidemixError, match=message):
+        read_table(tmp_path / "t.csv", encoding=encoding)
+
+
+@pytest.mark.parametrize("wanted", [[], ["diagnosis"]])
+def test_a_header_may_start_with_a_hash(tmp_path, wanted):
+    (tmp_path / "t.csv").write_text("#,slide,diagnosis\n1,a,x\n2,b,y\n")
+    assert list(read_table(tmp_path / "t.csv", wanted).cells["diagnosis"]) == ["x", "y"]
 
 
 def test_a_cell_merged_down_holds_for_each_row(tmp_path):

@@ -58,7 +58,11 @@ def _group(field: FieldInfo) -> type[Config] | None:
 
 
 def _listed(value: Any) -> Any:
-    return [str(item) for item in value] if isinstance(value, list | tuple) else [value]
+    return (
+        [str(item) for item in value]
+        if isinstance(value, list | tuple)
+        else [str(value) if isinstance(value, bool) else value]
+    )
 
 
 def _comma_separated(value: Any) -> Any:

@@ -1,6 +1,7 @@
 """Users' text: comparing it as people mean it, and keeping it harmless."""
 
 import re
+import string
 import unicodedata
 from urllib.parse import quote
 
@@ -9,22 +10,30 @@ from slidemix.files import fingerprint
 
 _NUMBER = re.compile(r"[+-]?(\d+([.,]\d*)?|[.,]\d+)([eE][+-]?\d+)?")
 _INVISIBLE = dict.fromkeys(map(ord, "\ufeff\u200b\u200e\u200f\x1a"))
+_FULL_WIDTH = {ord(plain) + 0xFEE0: plain for plain in string.ascii_letters + string.digits + "+-._"}
+_PLAIN = _INVISIBLE | _FULL_WIDTH
 
 
 def tidy(text: str) -> str:
-    """Without stray spaces, and with accents composed: macOS file names store them apart."""
-    return unicodedata.normalize("NFC", text).translate(_INVISIBLE).strip()
+    """Without stray spaces or full-width letters, and with accents composed: macOS file names store them apart."""
+    return unicodedata.normalize("NFC", text).translate(_PLAIN).strip()
 
 
 def number(text: str) -> float | None:
     """The number that a cell holds, with a decimal point or comma."""
-    text = text.replace("−", "-")
+    text = text.replace("−", "-").replace("，", ",")
     return float(text.replace(",", ".")) if _NUMBER.fullmatch(text) else None
 
 
 def spelling_key(text: str) -> str:
-    """The same for spellings that differ only in case or spaces, and for 1, 1.0 and 1,0."""
-    return re.sub(r"^(-?\d+)[.,]0{1,2}$", r"\1", "".join(tidy(text).casefold().split()))
+    """The same for spellings that differ only in case, spaces or the width of characters, and for 1, 1.0 and 1,0."""
+    plain = unicodedata.normalize("NFKC", tidy(text)).casefold()
+    return re.sub(r"^(-?\d+)[.,]0{1,2}$", r"\1", "".join(plain.split()))
+
+
+def header_words(heading: str) -> list[str]:
+    """In lower case, whether it is written as Patient ID, patient_id or patientId."""
+    return re.findall(r"[^\W\d_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", heading).casefold())
 
 
 def natural_order(text: str) -> list[int | str]:

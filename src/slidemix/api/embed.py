@@ -3,7 +3,7 @@ from typing import Unpack
 
 from slidemix.api.keywords import EmbedOptions
 from slidemix.api.signatures import with_settings
-from slidemix.cohort.matching import match, read_cohort_table
+from slidemix.cohort.matching import read_cohort_table, stated_mpp
 from slidemix.cohort.tables import TableLike
 from slidemix.errors import SlidemixError
 from slidemix.extraction.cohort import embed_all
@@ -25,7 +25,6 @@ def embed(
     found = find_inputs(input, rows, settings.embedding.images.kind, out)
     if found.kind == "features":
         raise SlidemixError(f"{input} holds features already. Give them to `slidemix train`.")
-    entries = [] if rows is None else match(rows, found.sources, settings.study.table).entries
-    stated = {entry.source.id: entry.slide_mpp for entry in entries}
+    stated = {} if rows is None else stated_mpp(rows, found.sources, settings.study.table)
     embed_all(found, out, settings.embedding, settings.machine, stated, overwrite=settings.overwrite)
     return Results(out)

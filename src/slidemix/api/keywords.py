@@ -10,6 +10,7 @@ from pandas import DataFrame
 class TableKeywords(TypedDict, total=False):
     label: str | Sequence[str | int]
     event: str | None
+    event_value: str | Sequence[str | int]
     classes: str | Sequence[str | int]
     id: str | None
     patient: str | None
@@ -17,6 +18,7 @@ class TableKeywords(TypedDict, total=False):
     covariates: str | Sequence[str | int]
     slide_table: str | Path | DataFrame | None
     sheet: str | None
+    encoding: str | None
     unit: Literal["patient", "slide"]
 
 

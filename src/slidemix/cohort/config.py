@@ -9,9 +9,10 @@ from slidemix.config import CommaSeparated, Config, Names, option
 USUAL_PATIENT_COLUMNS = (
     *("patient_id", "patient", "patient_name", "patient_number", "patient_no", "patient_code", "pat_id", "pid"),
     *("subject_id", "subject", "participant_id", "participant", "donor_id", "donor", "mrn"),
-    *("bcr_patient_barcode", "case_id", "case", "case_submitter_id", "case_number", "case_no"),
+    *("bcr_patient_barcode", "case_submitter_id", "cases.submitter_id", "case_id", "case", "case_number", "case_no"),
 )
 USUAL_SITE_COLUMNS = ("site", "site_id", "hospital", "centre", "center", "institution")
+NO_COLUMN = "none"
 MPP_COLUMNS = ("slide_mpp", "mpp")
 
 
@@ -20,14 +21,22 @@ class TableConfig(Config):
 
     label: Names = option([], "The column to predict. Repeat it for several.")
     event: str | None = option(None, "For survival, the column that says whether the event was seen.")
+    event_value: CommaSeparated = option(
+        [], "The value in that column which means that the event happened.", shown="1, yes, dead and the like"
+    )
     classes: CommaSeparated = option([], "The label values that count, in order, as A,B.")
     id: str | None = option(None, "The column that names the files.", shown="the one that matches them")
-    patient: str | None = option(None, "The patient column. Usual names are recognised.")
+    patient: str | None = option(None, "The patient column, or none. Usual names are recognised.")
     site: str | None = option(None, "The hospital or scanner column. Usual names are recognised.")
     covariates: CommaSeparated = option([], "Columns to audit as shortcuts and report as subgroups, as A,B.")
     slide_table: Path | Any = option(None, "A second table that maps files to patients.")  # or a DataFrame
     sheet: str | None = option(None, "The workbook's sheet.")
+    encoding: str | None = option(None, "Of a CSV file, such as cp1250 or gbk.", shown="recognised, where it is clear")
     unit: Literal["patient", "slide"] = option("patient", "Whether a patient's slides form one bag, or one each.")
+
+    @property
+    def no_patient_column(self) -> bool:
+        return (self.patient or "").casefold() == NO_COLUMN
 
     def carried(self) -> Collection[str]:
         """The columns whose values each case takes along."""

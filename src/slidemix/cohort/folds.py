@@ -14,7 +14,7 @@ from slidemix.cohort.labels import usual_spellings
 from slidemix.cohort.split_files import SIDES, Split, read_splits
 from slidemix.errors import SlidemixError, some
 from slidemix.sources import without_extension
-from slidemix.text import natural_order, spelling_key
+from slidemix.text import natural_order, spelling_key, tidy
 
 INNER_FOLDS = 5
 
@@ -140,7 +140,7 @@ def _by_site(cases: list[Case], strata: np.ndarray, folds: int, seed: int) -> di
 
 def _from_split(name: str, split: Split, cases: list[Case]) -> Sides:
     by_patient = defaultdict(list)
-    by_file = {file: [row] for row, case in enumerate(cases) for file in case.files}
+    by_file = {tidy(file): [row] for row, case in enumerate(cases) for file in case.files}
     for row, case in enumerate(cases):
         by_patient[case.patient].append(row)
 

@@ -4,20 +4,11 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 
+from slidemix.cohort.missing import reads_as_missing
 from slidemix.errors import SlidemixError, some, unknown
 from slidemix.text import natural_order, number, spelling_key
 
-_MISSING = re.compile(
-    r"\[?(n\.?/?a\.?|nan|null|<na>|#.+[!?a0]|\?+|\.|n\.?/?d\.?|tbd|unk|unknown|missing|pending|indeterminate"
-    r"|.*not(performed|available|applicable|done|evaluated|reported|tested|assessed|known))\]?"
-)
 _NEGATIVE = re.compile(r"-|wt|wild-?type|normal|benign|healthy|control|false|absent|low|none|no|neg.*|non.*|not.*")
-EVENT_WORDS = dict.fromkeys(("1", "dead", "deceased", "event", "yes", "true"), "1")
-EVENT_WORDS |= dict.fromkeys(("0", "alive", "living", "censored", "no", "false"), "0")
-
-
-def reads_as_missing(text: str) -> bool:
-    return bool(_MISSING.fullmatch(spelling_key(text)))
 
 
 def usual_spellings(values: Iterable[str]) -> dict[str, str]:

@@ -1,22 +1,23 @@
 """Pairing table rows with files, and giving every row and file left over its reason."""
 
-import re
-from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections import Counter
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cache
-from pathlib import Path, PureWindowsPath
+from pathlib import Path
 
-import pandas as pd
-
-from slidemix.cohort.config import MPP_COLUMNS, USUAL_PATIENT_COLUMNS, USUAL_SITE_COLUMNS, TableConfig
+from slidemix.cohort import tcga
+from slidemix.cohort.config import MPP_COLUMNS, NO_COLUMN, USUAL_PATIENT_COLUMNS, USUAL_SITE_COLUMNS, TableConfig
+from slidemix.cohort.file_names import FileNames
+from slidemix.cohort.identifiers import heads_a_person, looks_like_patients
+from slidemix.cohort.missing import names_nobody, names_nothing, without_code
 from slidemix.cohort.tables import Table, TableLike, read_table
+from slidemix.cohort.two_tables import with_slide_table
 from slidemix.errors import SlidemixError, some
-from slidemix.sources import Source, without_extension
+from slidemix.sources import Source
 from slidemix.status import InputStatus
 from slidemix.text import is_formula, number, refuse_formula, spelling_key, tidy
 
-_TCGA_PATIENT = re.compile(r"TCGA-\w\w-\w{4}(?=-)")
+NORMAL_TISSUE = "its barcode says normal tissue, and the label is that of a tumour"
 
 
 @dataclass(frozen=True)
@@ -41,7 +42,8 @@ class Entry:
 class Matched:
     entries: list[Entry]
     left_over: list[InputStatus]
-    columns: dict[str, str | None]  # the chosen id, patient and site columns
+    columns: dict[str, str | None]  # the chosen id, patient and site columns, and one that --patient none set aside
+    slide_mpp: dict[str, float | None]  # of every file that has a row
 
     def __str__(self) -> str:
         patients = "each file is its own patient (name a column with --patient)"
@@ -50,173 +52,147 @@ class Matched:
         elif any(entry.patient != entry.source.id for entry in self.entries):
             patients = "patients from the TCGA barcodes"
         sites = f", sites from {self.columns['site']!r}" if self.columns["site"] else ""
-        return f"Ids from column {self.columns['id']!r}, {patients}{sites}."
+        normal = sum(status.reason == NORMAL_TISSUE for status in self.left_over)
+        left_out = (
+            f" {normal} slides of normal tissue are left out: their labels are those of tumours." if normal else ""
+        )
+        return f"Ids from column {self.columns['id']!r}, {patients}{sites}.{left_out}"
 
 
 def read_cohort_table(table: TableLike, config: TableConfig, fold_columns: Sequence[str] = ()) -> Table:
     """The table, with a row per file if a second table maps files to patients."""
-    clinical = read_table(table, config.label, config.sheet)
+    rows = read_table(table, config.label, config.sheet, config.encoding)
     if config.slide_table is None:
-        return clinical
-    usual = [config.patient] if config.patient else USUAL_PATIENT_COLUMNS
-    slides = read_table(config.slide_table, usual)
-    shared = [name for name in usual if clinical.find(name) and slides.find(name)]
-    key, slide_key = clinical.first_of(shared), slides.first_of(shared)
-    if key is None or slide_key is None:
-        raise SlidemixError(
-            f"{clinical.name} and {slides.name} share no patient column. Give it one name in both, and name it with "
-            "--patient."
-        )
-    own = [c for c in slides.cells if not clinical.find(c) and c != slide_key]
-    left = slides.cells[own].assign(**{key: slides.cells[slide_key], " slide row": slides.cells.index.astype(str)})
-    right = clinical.cells.assign(**{" row": clinical.cells.index.astype(str)})
-    left[key] = left[key].replace("", None)  # or empty cells would pair up
-    joined = left.merge(right, on=key, how="outer").astype(object).fillna("")
-    joined.index = [
-        " + ".join(filter(None, [row, slide_row and f"{slides.name} {slide_row}"]))
-        for row, slide_row in zip(joined.pop(" row"), joined.pop(" slide row"), strict=True)
-    ]
-    table = Table(clinical.name, joined, clinical.numeric | slides.numeric)
-    # The column that joins the tables is the patient, whichever other usual names they hold.
-    rivals = set(filter(None, map(table.find, usual))) - {
-        key,
-        *map(table.find, [*config.carried(), *fold_columns, config.id or ""]),
-    }
-    return replace(table, cells=joined.drop(columns=list(rivals)))
+        return rows
+    return with_slide_table(rows, config, [*config.carried(), *fold_columns, config.id or ""])
 
 
 def match(table: Table, sources: list[Source], config: TableConfig, fold_columns: Sequence[str] = ()) -> Matched:
     carried = {name: table.column(name) for name in [*config.carried(), *fold_columns]}
-    find = _finder(sources)
-    id_column = table.column(config.id) if config.id else _id_column(table, sources, find, carried)
-    patient_column = table.column(config.patient) if config.patient else table.first_of(USUAL_PATIENT_COLUMNS)
-    site_column = table.column(config.site) if config.site else table.first_of(USUAL_SITE_COLUMNS)
-    if not config.site and site_column in [carried[label] for label in config.label]:
-        site_column = None
-    mpp_column = table.first_of(MPP_COLUMNS)
-    used = dict.fromkeys(filter(None, [id_column, patient_column, site_column, mpp_column, *carried.values()]))
-    files = _files_of(table, id_column, sources, find)
+    names = FileNames(sources)
+    columns = _choose_columns(table, names, config, carried)
+    id_column, mpp_column = str(columns["id"]), table.first_of(MPP_COLUMNS)
+    used = list(dict.fromkeys(filter(None, [*columns.values(), mpp_column, *carried.values()])))
+    files, records = names.named_by(table, id_column), table.cells[used].to_dict("records")
+    patient_column, site_column = columns["patient"], columns["site"]
+    joined_by_patient = table.of_patients and all(carried[name] in table.of_patients for name in config.label)
 
     entries: dict[str, Entry] = {}
-    left_over = []
-    for row, cells, source in zip(table.cells.index, table.cells[list(used)].to_dict("records"), files, strict=True):
-        where = f"{table.name}, row {row}"
-        name, patient = cells[id_column], cells.get(patient_column, "")
-        if source is None:
-            shown = f"'{name or patient}" if is_formula(name or patient) else name or patient
-            left_over.append(
-                InputStatus(shown, "skipped", "no file has this id" if name else "the row has no id", row=str(row))
-            )
-            continue
-        for column in filter(None, [patient_column, site_column, *carried.values()]):
-            refuse_formula(cells[column], where)
-        if not patient_column:
-            barcode = _TCGA_PATIENT.match(source.id)
-            patient = barcode[0] if barcode else source.id
-        values = {name: cells[column] for name, column in carried.items()}
-        entry = Entry(
-            source, str(row), patient, cells.get(site_column, ""), values, _mpp(cells.get(mpp_column, ""), where)
-        )
-        if earlier := entries.get(source.id):
-            _refuse_conflict(earlier, entry, table.name)
-            left_over.append(entry.status(f"it repeats row {earlier.row}"))
-        else:
-            entries[source.id] = entry
+    positions: dict[str, int] = {}
+    left_over, by_patient = [], set()
+    for position, (row, cells, named) in enumerate(zip(table.cells.index, records, files, strict=True)):
+        where, name = f"{table.name}, row {row}", cells[id_column]
+        if not named:
+            shown = name or cells.get(patient_column, "")
+            reason = "no file has this id" if name else "the row has no id"
+            left_over.append(InputStatus(f"'{shown}" if is_formula(shown) else shown, "skipped", reason, row=str(row)))
+        for source in named:
+            for column in filter(None, [patient_column, site_column, *carried.values()]):
+                refuse_formula(cells[column], where)
+            # A label keeps its code, since --classes may ask for it.
+            values = {n: cells[c] if n in config.label else without_code(cells[c]) for n, c in carried.items()}
+            patient, site = _patient(cells.get(patient_column), name, source), _site(cells.get(site_column, ""), source)
+            entry = Entry(source, str(row), patient, site, values, _mpp(cells.get(mpp_column, ""), where))
+            if earlier := entries.get(source.id):
+                left_over.append(entry.status(f"it repeats row {earlier.row}"))
+            entries[source.id] = _merged(earlier, entry, table.name) if earlier else entry
+            positions.setdefault(source.id, position)
+            if name.upper() == tcga.patient_of(source.id) or joined_by_patient:
+                by_patient.add(source.id)
     if not entries:
-        raise _no_match(table, sources, f"column {id_column!r}")
+        raise names.no_match(table, f"column {id_column!r}")
+    # In the files' order, so that sorting the table changes nothing.
+    ordered = [entries[source.id] for source in sources if source.id in entries]
+    if not config.patient:
+        _refuse_unchosen_patients(
+            table, used, ordered, [positions[e.source.id] for e in ordered], patient_column, config
+        )
+    reasons = dict.fromkeys(_mislabelled_normals(ordered, by_patient, config.label), NORMAL_TISSUE)
+    reasons |= {entry.source.id: "the row has no patient" for entry in ordered if not entry.patient}
     left_over += [
         InputStatus(s.id, "skipped", "no row has this id", str(s.path)) for s in sources if s.id not in entries
     ]
-    left_over += [entry.status("the row has no patient") for entry in entries.values() if not entry.patient]
-    # In the files' order, so that sorting the table changes nothing.
-    ordered = [entries[s.id] for s in sources if s.id in entries and entries[s.id].patient]
-    return Matched(ordered, left_over, {"id": id_column, "patient": patient_column, "site": site_column})
+    left_over += [entries[name].status(reason) for name, reason in reasons.items()]
+    kept = [entry for entry in ordered if entry.source.id not in reasons]
+    return Matched(kept, left_over, columns, {name: entry.slide_mpp for name, entry in entries.items()})
 
 
-Finder = Callable[[str], Source | None]
+def stated_mpp(table: Table, sources: list[Source], config: TableConfig) -> dict[str, float | None]:
+    """Each file's pixel size, whoever its patient and whatever its label."""
+    return match(table, sources, TableConfig(id=config.id, patient=NO_COLUMN)).slide_mpp
 
 
-def _finder(sources: list[Source]) -> Finder:
-    """A cell names a file by its id, or with a folder or an extension, or in another letter case."""
-    exact = {tidy(source.id): source for source in sources}
-    folded = defaultdict(list)
-    for name, source in exact.items():
-        folded[name.casefold()].append(source)
-
-    @cache
-    def find(cell: str) -> Source | None:
-        if cell in exact:
-            return exact[cell]
-        bare = without_extension(PureWindowsPath(cell).name if "/" in cell or "\\" in cell else cell)
-        alike = folded.get(bare.casefold(), [])
-        return exact.get(bare) or (alike[0] if len(alike) == 1 else None)
-
-    return find
+def _choose_columns(
+    table: Table, names: FileNames, config: TableConfig, carried: dict[str, str]
+) -> dict[str, str | None]:
+    id_column = table.column(config.id) if config.id else names.id_column(table, carried.values())
+    site = table.column(config.site) if config.site else table.first_of(USUAL_SITE_COLUMNS)
+    if not config.site and site in [carried[label] for label in config.label]:
+        site = None
+    if config.no_patient_column:
+        return {"id": id_column, "patient": None, "site": site, "not_patient": table.first_of(USUAL_PATIENT_COLUMNS)}
+    patient = table.column(config.patient) if config.patient else table.first_of(USUAL_PATIENT_COLUMNS)
+    return {"id": id_column, "patient": patient, "site": site}
 
 
-def _zero_padded(files: list[Source | None], cells: pd.Series, sources: list[Source]) -> Iterator[tuple[int, Source]]:
-    """Rows with no file whose id is that of a file with no row, but for leading zeros."""
-    taken = {file.id for file in files if file}
-    spare = defaultdict(list)
-    for source in sources:
-        if source.id not in taken and source.id.isdecimal():
-            spare[source.id.lstrip("0")].append(source)
-    for position, (file, cell) in enumerate(zip(files, cells, strict=True)):
-        if file is None and cell and len(alike := spare.get(cell.lstrip("0"), [])) == 1:
-            yield position, alike[0]
+def _patient(cell: str | None, id_cell: str, source: Source) -> str:
+    if cell is None:
+        return tcga.patient_of(source.id) or source.id
+    return "" if names_nobody(cell) and cell not in (id_cell, tidy(source.id)) else cell  # a file can be called NA
 
 
-def _files_of(table: Table, column: str, sources: list[Source], find: Finder) -> list[Source | None]:
-    cells = table.cells[column]
-    files = [find(cell) for cell in cells]
-    for position, source in list(_zero_padded(files, cells, sources)):
-        if column not in table.numeric:
-            raise SlidemixError(
-                f"{table.name}, row {cells.index[position]}: no file has the id {cells.iloc[position]!r}, and no "
-                f"row has {source.id!r}. A spreadsheet may have dropped leading zeros: store the ids as text."
-            )
-        files[position] = source
-    return files
-
-
-def _id_column(table: Table, sources: list[Source], find: Finder, carried: dict[str, str]) -> str:
-    named = {}
-    for position, column in enumerate(table.cells):
-        if column not in carried.values():
-            cells = table.cells.iloc[:, position]
-            files = [find(cell) for cell in cells]
-            padded = dict(_zero_padded(files, cells, sources))
-            named[column] = tuple((file or padded.get(i)) for i, file in enumerate(files))
-    counts = {column: len({file.id for file in files if file}) for column, files in named.items()}
-    most = max(counts.values(), default=0)
-    if not most:
-        raise _no_match(table, sources, "any column")
-    # Where files are numbered, a column of row numbers can match as many as the real one, or more.
-    rivals = [column for column in named if 2 * counts[column] > most]
-    best = max(rivals, key=counts.__getitem__)
-    if any(a and b and a != b for rival in rivals for a, b in zip(named[best], named[rival], strict=True)):
-        raise SlidemixError(f"{table.name}: the columns {some(rivals)} all match the files. Name one with --id.")
-    return table.column(best)
-
-
-def _no_match(table: Table, sources: list[Source], where: str) -> SlidemixError:
-    return SlidemixError(
-        f"{table.name}: no value in {where} names a file. The files are {some((s.id for s in sources), 3)}; the "
-        f"first row is {some(table.cells.iloc[0], 4)}. Add a column of file names, or give --slide-table."
-    )
+def _site(cell: str, source: Source) -> str:
+    return "" if names_nothing(cell) and cell != tcga.site_of(source.id) else cell  # TCGA has sites NA and ND
 
 
 def _mpp(cell: str, where: str) -> float | None:
     mpp = number(cell)
-    if cell and not (mpp and mpp > 0):
+    if without_code(cell) and not (mpp and mpp > 0):
         raise SlidemixError(f"{where}: the pixel size {cell!r} is not a positive number of µm. Correct or clear it.")
     return mpp
 
 
-def _refuse_conflict(first: Entry, second: Entry, table: str) -> None:
-    values = [[entry.patient, *map(spelling_key, entry.values.values())] for entry in (first, second)]
-    if values[0] != values[1]:
+def _merged(first: Entry, second: Entry, table: str) -> Entry:
+    """Rows for one file, such as GDC's for each treatment, may leave gaps that the others fill."""
+    pairs = {name: (value, second.values[name]) for name, value in first.values.items()}
+    differing = [name for name, (a, b) in pairs.items() if a and b and spelling_key(a) != spelling_key(b)]
+    if differing or first.patient != second.patient:
         raise SlidemixError(
-            f"{table}: rows {first.row} and {second.row} both name {first.source.id!r} but differ. Remove the wrong "
-            "one."
+            f"{table}: rows {first.row} and {second.row} both name {first.source.id!r} but differ in "
+            f"{some(map(repr, differing)) or 'the patient'}. Remove the wrong one."
         )
+    values = {name: a or b for name, (a, b) in pairs.items()}
+    return replace(first, values=values, site=first.site or second.site, slide_mpp=first.slide_mpp or second.slide_mpp)
+
+
+def _mislabelled_normals(entries: list[Entry], by_patient: Collection[str], labels: Sequence[str]) -> Iterator[str]:
+    """Slides of normal tissue whose label comes from their patient's row, or is mostly that of tumours."""
+    keys = [(tcga.tissue_of(e.source.id), tuple(spelling_key(e.values[name]) for name in labels)) for e in entries]
+    counts = Counter(keys)
+    for entry, (tissue, label) in zip(entries, keys, strict=True):
+        mostly_tumours = any(label) and counts["tumour", label] >= counts["normal", label]
+        if tissue == "normal" and (entry.source.id in by_patient or mostly_tumours):
+            yield entry.source.id
+
+
+def _refuse_unchosen_patients(
+    table: Table, used: Collection[str], entries: list[Entry], rows: list[int], chosen: str | None, config: TableConfig
+) -> None:
+    """Beside a column such as case_id, which may number specimens, only a heading that says patient counts."""
+    if (chosen and heads_a_person(chosen)) or all(tcga.site_of(entry.source.id) for entry in entries):
+        return
+    labels = [spelling_key(entry.values[config.label[0]]) if config.label else "" for entry in entries]
+    for heading, cells in table.cells.iloc[rows].items():
+        if heading in used or (chosen and not heads_a_person(heading)):
+            continue
+        first: dict[str, Entry] = {}
+        values = list(cells)
+        pairs = ((first.setdefault(value, entry), entry, value) for value, entry in zip(values, entries, strict=True))
+        shared = next((p for p in pairs if p[0].patient != p[1].patient and not names_nobody(p[2])), None)
+        if shared and looks_like_patients(heading, values, labels):
+            raise SlidemixError(
+                f"{table.name}: the column {heading!r} looks like an identifier, and the files {shared[0].source.id!r} "
+                f"and {shared[1].source.id!r} share its value {shared[2]!r}. One patient's files must never be on both "
+                f"sides of a split. If it is the patient, give --patient {heading!r}. If not, give --patient "
+                + (f"{chosen!r}." if chosen else "none, and each file counts as a patient of its own.")
+            )

@@ -2,37 +2,24 @@
 
 import csv
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from io import StringIO
+from itertools import takewhile
 from pathlib import Path
 from typing import Any, TypeAlias
 
-import chardet
 import clevercsv
 import pandas as pd
 from python_calamine import CalamineError, CalamineWorkbook
 
+from slidemix.cohort.decoding import decode
+from slidemix.cohort.missing import GDC_EMPTY
 from slidemix.errors import SlidemixError, some, unknown
-from slidemix.text import tidy
+from slidemix.text import spelling_key, tidy
 
 TableLike: TypeAlias = str | Path | pd.DataFrame
 
 WORKBOOK_SUFFIXES = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
-# One Latin code page only: a few accents cannot tell them apart, and Windows-1252 is by far the commonest.
-ENCODINGS = (
-    "utf-8",
-    "utf-8-sig",
-    "utf-16",
-    "utf-16-le",
-    "utf-16-be",
-    "utf-32",
-    "cp1252",
-    "cp1251",
-    "cp932",
-    "cp949",
-    "gb18030",
-    "big5",
-)
 MAX_MEGABYTES, MAX_ROWS, MAX_CELLS = 200, 1_000_000, 50_000_000
 HEADER_WITHIN_ROWS = 50
 SNIFFED_LINES = 60
@@ -43,6 +30,8 @@ class Table:
     name: str
     cells: pd.DataFrame  # indexed by row number as a spreadsheet shows it
     numeric: frozenset[str] = frozenset()  # columns stored as numbers, which cannot hold leading zeros
+    doubt: str = ""  # about the encoding; it matters only in a column that is used and is not plain ASCII
+    of_patients: frozenset[str] = frozenset()  # columns that were joined from a table of patients
 
     def find(self, name: str) -> str | None:
         """The column's name as the table spells it."""
@@ -54,18 +43,22 @@ class Table:
 
     def column(self, name: str) -> str:
         if (found := self.find(name)) is None:
-            raise SlidemixError(f"{self.name}: {unknown('column', name, self.cells)}")
+            raise SlidemixError(f"{self.name}: {unknown('column', name, self.cells)} {self.doubt}".strip())
+        if self.doubt and not all(map(str.isascii, self.cells[found])):
+            raise SlidemixError(self.doubt)
         return found
 
     def first_of(self, usual_names: Sequence[str]) -> str | None:
-        return next(filter(None, map(self.find, usual_names)), None)
+        return next((self.column(name) for name in usual_names if self.find(name)), None)
 
 
 def _key(header: str) -> str:
-    return "".join(c for c in header.casefold() if c not in " _-.\n\r\t\xa0")
+    return "".join(c for c in spelling_key(header) if c not in "_-.")
 
 
-def read_table(table: TableLike, wanted: Collection[str] = (), sheet: str | None = None) -> Table:
+def read_table(
+    table: TableLike, wanted: Collection[str] = (), sheet: str | None = None, encoding: str | None = None
+) -> Table:
     """`wanted` names columns that the table should have; they mark the sheet and the header row."""
     if isinstance(table, pd.DataFrame):
         frame = table.reset_index() if any(table.index.names) else table
@@ -78,16 +71,14 @@ def read_table(table: TableLike, wanted: Collection[str] = (), sheet: str | None
         raise SlidemixError(f"{path} is over {MAX_MEGABYTES} MB. Keep only the columns that you need.")
     if path.suffix.lower() in WORKBOOK_SUFFIXES:
         return _from_rows(path.name, _workbook_rows(path, wanted, sheet), wanted)
-    return _from_rows(path.name, _text_rows(path), wanted, delimited=True)
+    text, doubt = decode(path, encoding)
+    return replace(_from_rows(path.name, _text_rows(path, text), wanted, delimited=True), doubt=doubt)
 
 
-def _text_rows(path: Path) -> list[list[str]]:
-    raw = path.read_bytes()
-    encoding = chardet.detect(raw, max_bytes=len(raw) + 1, include_encodings=ENCODINGS)["encoding"]
-    if encoding is None or "\0" in (text := raw.decode(encoding, "replace")):
-        raise SlidemixError(f"{path} is not a text table: it holds binary data. Save it as CSV (UTF-8) or xlsx.")
+def _text_rows(path: Path, text: str) -> list[list[str]]:
     lines = StringIO(text, newline=None).readlines()
-    dialect = clevercsv.Sniffer().sniff("".join(lines[:SNIFFED_LINES]), delimiters=[",", ";", "\t", "|"])
+    sample = [line for line in lines[:SNIFFED_LINES] if not line.startswith("#")] or lines[:SNIFFED_LINES]
+    dialect = clevercsv.Sniffer().sniff("".join(sample), delimiters=[",", ";", "\t", "|"])
     reader = csv.reader(lines, delimiter=(dialect and dialect.delimiter) or ",", skipinitialspace=True, strict=True)
     rows: list[list[str]] = []
     try:
@@ -132,17 +123,26 @@ def _hits(rows: list[list[Any]], wanted: Collection[str]) -> list[int]:
 
 
 def _text(cell: Any) -> str:
-    return str(int(cell)) if isinstance(cell, float) and cell.is_integer() else tidy(str(cell))
+    text = str(int(cell)) if isinstance(cell, float) and cell.is_integer() else tidy(str(cell))
+    return "" if text == GDC_EMPTY else text
+
+
+def _header_row(texts: list[list[str]], hits: list[int]) -> int:
+    """The row with the most wanted names, or else the first that is about as wide as the table."""
+    filled = [sum(map(bool, row)) for row in texts[:HEADER_WITHIN_ROWS]]
+    comments = len(list(takewhile(lambda row: row and row[0].startswith("#"), texts)))
+    # cBioPortal describes its columns in four such lines. A single one may be the header itself, as in "#,slide".
+    below = comments < len(filled) and (hits[comments] > 0 or (comments > 1 and not hits[comments - 1]))
+    rows = range(comments if below else 0, len(filled))
+    return max(rows, key=lambda i: (hits[i] * (filled[i] > 1), 2 * filled[i] > max(filled), -i))
 
 
 def _from_rows(name: str, rows: list[list[Any]], wanted: Collection[str], delimited: bool = False) -> Table:
     _check_size(name, len(rows), max(map(len, rows), default=0))
     texts = [[_text(cell) for cell in row] for row in rows]
-    filled = [sum(map(bool, row)) for row in texts[:HEADER_WITHIN_ROWS]]
-    if not any(filled):
+    if not any(map(any, texts[:HEADER_WITHIN_ROWS])):
         raise SlidemixError(f"{name} is empty. It needs a header and a row per slide or patient.")
-    hits = _hits(rows, wanted)
-    start = max(range(len(filled)), key=lambda i: (hits[i] * (filled[i] > 1), 2 * filled[i] > max(filled), -i))
+    start = _header_row(texts, _hits(rows, wanted))
     header = texts[start]
     body = {}
     for number, row in enumerate(texts[start + 1 :], start + 2):

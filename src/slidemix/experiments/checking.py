@@ -75,7 +75,7 @@ def fill_in(checked: Checked, input: str | Path, table: TableLike | None, settin
 
     if labelled := bool(rows is not None and config.table.label):
         tasks = make_tasks(entries, config)
-        entries, unlabelled = keep_labelled(entries, tasks)
+        entries, unlabelled = keep_labelled(entries, tasks, config.table)
         others += unlabelled
         checked.statuses = [entry.status() for entry in entries] + others
     if found.kind == "features":

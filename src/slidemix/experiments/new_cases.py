@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from slidemix.cohort.matching import Entry, read_cohort_table
+from slidemix.cohort.matching import Entry
 from slidemix.cohort.tables import TableLike
 from slidemix.errors import SlidemixError
 from slidemix.extraction.cohort import Embedded, embed_all
@@ -15,7 +15,7 @@ from slidemix.settings import Settings
 from slidemix.slides.config import TilingConfig
 from slidemix.sources import Found
 from slidemix.status import InputStatus
-from slidemix.study.new_labels import entries_for
+from slidemix.study.new_labels import AsTrained, entries_for
 from slidemix.study.plan import find_inputs
 from slidemix.study.study import Cohort, join_cases, spec_of
 
@@ -29,11 +29,10 @@ def load_new_cases(
     run: SavedRun, input: str | Path, table: TableLike | None, settings: Settings, folder: Folder, features: Path
 ) -> NewCohort:
     """Images are embedded into `features`, within `folder`. A file that cannot be used fails alone."""
-    config = settings.study.table
-    wanted = config.label or [task.label for task in run.tasks]
-    rows = None if table is None else read_cohort_table(table, config.replace(label=wanted))
+    config, reading = settings.study.table, AsTrained(run.tasks, run.record.columns, run.record.settings)
+    rows = None if table is None else reading.read(table, config)
     found = find_inputs(input, rows, settings.embedding.images.kind, folder.path)
-    entries, statuses = entries_for(run.tasks, run.record.columns, rows, found.sources, config)
+    entries, statuses = entries_for(reading, rows, found.sources, config)
 
     sources = {source.id: source for source in found.sources}
     if found.kind != "features":

@@ -1,15 +1,17 @@
 """From the table's label columns to tasks, and to the rows that have something to learn from."""
 
-import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
 
-from slidemix.cohort.labels import EVENT_WORDS, find_classes, reads_as_missing, refuse_unclear_numbers
+from slidemix.cohort.config import TableConfig
+from slidemix.cohort.events import read_events, refuse_absent_values, refuse_one_sided_gaps
+from slidemix.cohort.grades import graded
+from slidemix.cohort.labels import find_classes, refuse_unclear_numbers
 from slidemix.cohort.matching import Entry
 from slidemix.cohort.positive import positive_by_name
-from slidemix.errors import SlidemixError, unknown
+from slidemix.errors import SlidemixError, some, unknown
 from slidemix.status import InputStatus
 from slidemix.study.config import StudyConfig
 from slidemix.tasks.classification import Classification
@@ -17,7 +19,7 @@ from slidemix.tasks.config import TaskConfig
 from slidemix.tasks.regression import Regression
 from slidemix.tasks.survival import Survival
 from slidemix.tasks.targets import AnyTask, Tasks
-from slidemix.text import spelling_key
+from slidemix.text import number, spelling_key
 
 KINDS = ("classification", "ordinal", "regression", "survival")
 
@@ -25,12 +27,17 @@ KINDS = ("classification", "ordinal", "regression", "survival")
 def make_tasks(entries: list[Entry], config: StudyConfig) -> Tasks:
     if not config.table.label:
         raise SlidemixError("Name the column to predict with --label.")
+    if not entries:
+        raise SlidemixError(
+            "Every matched file lacks a patient, or is normal tissue with a tumour's label. Check --patient, and give "
+            "normal slides rows and labels of their own."
+        )
     if len(config.tasks.task) not in (1, len(config.table.label)) or len(set(config.table.label)) < len(
         config.table.label
     ):
         raise SlidemixError("Give each --label once, and either one --task for all of them or one each.")
-    if config.table.event and "survival" not in config.tasks.task:
-        raise SlidemixError("--event belongs to a survival time. Add --task survival.")
+    if (config.table.event or config.table.event_value) and "survival" not in config.tasks.task:
+        raise SlidemixError("--event and --event-value belong to a survival time. Add --task survival.")
     kinds = config.tasks.task * (len(config.table.label) // len(config.tasks.task))
     tasks = Tasks([_task(label, kind, entries, config) for label, kind in zip(config.table.label, kinds, strict=True)])
     _check_positives([task for task in tasks if isinstance(task, Classification) and task.outputs == 2], config.tasks)
@@ -79,10 +86,15 @@ def _task(label: str, kind: str, entries: list[Entry], config: StudyConfig) -> A
     if holders and label not in holders:  # of several labels, --classes is for those that have them
         wanted = []
     classes = find_classes(label, labelled, wanted, _fold_count(entries, config))
-    numbered = len({re.sub(r"\d+", "#", name) for name in classes}) == 1
-    if kind == "ordinal" and len(classes) > 2 and not (wanted or numbered):
-        raise SlidemixError(f"The order of the grades in {label!r} is unclear. Give it, lowest first, with --classes.")
-    ordered = kind == "ordinal" or (len(classes) > 2 and (numbered or bool(wanted)))
+    order = classes if wanted else graded(classes)
+    if kind == "ordinal" and len(classes) > 2 and not order:
+        raise SlidemixError(
+            f"The order of the grades in {label!r} is unclear: {some(classes, 30)}. "
+            "Give it, lowest first, with --classes."
+        )
+    if kind == "ordinal":
+        classes = order or classes
+    ordered = kind == "ordinal" or (len(classes) > 2 and order == classes)
     for_order = bool(wanted) and {spelling_key(value) for _, value in labelled if value} <= keys
     positive = _positive(classes, config.tasks.positive, for_order)
     classes.sort(key=lambda name: name == positive)
@@ -95,32 +107,38 @@ def _fold_count(entries: list[Entry], config: StudyConfig) -> int:
     return config.folds.folds
 
 
-def with_clean_labels(entries: list[Entry], tasks: Tasks) -> list[Entry]:
+def with_clean_labels(entries: list[Entry], tasks: Tasks, event_values: Sequence[str]) -> list[Entry]:
     """Events as 0 or 1, and labels that do not count as empty."""
+    events: dict[str, str] = {}
     for task in tasks:
         if not isinstance(task, Classification):
             refuse_unclear_numbers(task.label, [(entry.row, entry.values.get(task.label, "")) for entry in entries])
-    return [replace(entry, values=entry.values | dict(_clean_values(entry, tasks))) for entry in entries]
+        if isinstance(task, Survival):
+            cells = {(e.patient, e.values.get(task.label, ""), e.values.get(task.event, "")) for e in entries}
+            events = read_events(task.event, [event for *_, event in cells], event_values)
+            seen = {(patient, _is_time(time), events.get(event, "")) for patient, time, event in cells}
+            refuse_one_sided_gaps(task.label, task.event, [own[1:] for own in seen])
+    return [replace(entry, values=entry.values | dict(_clean_values(entry, tasks, events))) for entry in entries]
 
 
-def _clean_values(entry: Entry, tasks: Tasks) -> Iterator[tuple[str, str]]:
+def _is_time(cell: str) -> bool:
+    return (time := number(cell)) is not None and time >= 0
+
+
+def _clean_values(entry: Entry, tasks: Tasks, events: Mapping[str, str]) -> Iterator[tuple[str, str]]:
     for task in tasks:
         cells = dict(entry.values)
         if isinstance(task, Survival):
-            word = spelling_key(cells.get(task.event, ""))
-            if word and word not in EVENT_WORDS and not reads_as_missing(word):
-                raise SlidemixError(
-                    f"Row {entry.row}: {cells[task.event]!r} in column {task.event!r} is not an event. "
-                    "Write 1 where it happened and 0 where follow-up ended without it."
-                )
-            cells[task.event] = EVENT_WORDS.get(word, "")
+            cells[task.event] = events.get(cells.get(task.event, ""), "")
             yield task.event, cells[task.event]
         yield task.label, "" if np.isnan(task.encode(cells)[0]) else cells[task.label]
 
 
-def keep_labelled(entries: list[Entry], tasks: Tasks) -> tuple[list[Entry], list[InputStatus]]:
+def keep_labelled(entries: list[Entry], tasks: Tasks, config: TableConfig) -> tuple[list[Entry], list[InputStatus]]:
+    if config.event:
+        refuse_absent_values(config.event, [entry.values[config.event] for entry in entries], config.event_value)
     kept, skipped = [], []
-    for raw, entry in zip(entries, with_clean_labels(entries, tasks), strict=True):
+    for raw, entry in zip(entries, with_clean_labels(entries, tasks, config.event_value), strict=True):
         if any(entry.values[task.label] for task in tasks):
             kept.append(entry)
             continue

@@ -1,11 +1,15 @@
 """Reading a new cohort's table in the terms of a trained run's tasks."""
 
-from dataclasses import replace
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import Any
 
-from slidemix.cohort.config import TableConfig
-from slidemix.cohort.labels import reads_as_missing
-from slidemix.cohort.matching import Entry, match
-from slidemix.cohort.tables import Table
+from slidemix.cohort.config import NO_COLUMN, USUAL_PATIENT_COLUMNS, TableConfig
+from slidemix.cohort.events import outcome, read_events, refuse_absent_values
+from slidemix.cohort.matching import Entry, match, read_cohort_table
+from slidemix.cohort.missing import reads_as_missing
+from slidemix.cohort.tables import Table, TableLike
 from slidemix.errors import SlidemixError, some
 from slidemix.progress import say
 from slidemix.sources import Source
@@ -17,14 +21,53 @@ from slidemix.tasks.targets import Tasks
 from slidemix.text import spelling_key
 
 
+@dataclass(frozen=True)
+class AsTrained:
+    """How a run read its own table. What had to be said for training need not be said again."""
+
+    tasks: Tasks
+    columns: Mapping[str, str | None]
+    settings: Mapping[str, Any]
+
+    def read(self, table: TableLike, config: TableConfig) -> Table:
+        config = config.replace(label=config.label or [task.label for task in self.tasks])
+        if config.slide_table is not None and not config.patient and self.settings.get("patient"):
+            with suppress(SlidemixError):  # the new tables may share a column of another name
+                return self.read(table, config.replace(patient=self.settings["patient"]))
+        rows = read_cohort_table(table, config)
+        if rows.doubt and self.settings.get("encoding"):
+            return read_cohort_table(table, config.replace(encoding=self.settings["encoding"]))
+        return rows
+
+    def with_columns(self, rows: Table, config: TableConfig) -> TableConfig:
+        trained = {"id": self.settings.get("id"), "patient": self.columns["patient"], "site": self.columns["site"]}
+        found = {role: column for role, column in trained.items() if column and rows.find(column)}
+        usual = rows.first_of(USUAL_PATIENT_COLUMNS)
+        if "not_patient" in self.columns and usual in (None, rows.find(self.columns["not_patient"] or "")):
+            found["patient"] = NO_COLUMN
+        return config.replace(**{role: column for role, column in found.items() if not getattr(config, role)})
+
+    def event_values(self, rows: Table, column: str, values: set[str]) -> list[str]:
+        """The run's --event-value, which holds for the same column with the same values."""
+        stated = self.settings.get("event_value", [])
+        if not stated or rows.find(column) != rows.find(self.settings["event"]):
+            return []
+        known = (self.columns.get("event_values") or "").split(",")
+        if set(map(spelling_key, values)) <= set(map(spelling_key, known)):
+            return stated
+        if all(map(outcome, values)):
+            return []
+        raise SlidemixError(
+            f"Column {column!r} holds {some(sorted(values))}, and the run's held {some(filter(None, known))}. "
+            "Say which value means that the event happened with --event-value."
+        )
+
+
 def entries_for(
-    tasks: Tasks, columns: dict[str, str | None], rows: Table | None, sources: list[Source], config: TableConfig
+    trained: AsTrained, rows: Table | None, sources: list[Source], config: TableConfig
 ) -> tuple[list[Entry], list[InputStatus]]:
-    """An entry for every file, and the rows that have none. `columns` are those that training used."""
-    for role in ("patient", "site"):  # a column that had to be named for training need not be named again
-        if rows and not getattr(config, role) and rows.find(column := columns[role] or ""):
-            config = config.replace(**{role: column})
-    entries, statuses = ([], []) if rows is None else _from_table(tasks, rows, sources, config)
+    """An entry for every file, and the rows that have none."""
+    entries, statuses, slide_mpp = ([], [], {}) if rows is None else _from_table(trained, rows, sources, config)
     listed = {entry.source.id for entry in entries}
     patients = {entry.patient for entry in entries}
     blank = dict.fromkeys(entries[0].values if entries else (), "")
@@ -32,25 +75,25 @@ def entries_for(
         if source.id not in listed:
             if source.id in patients:
                 raise SlidemixError(f"{source.path} has no row, but a patient has its name. Give it a row.")
-            entries.append(Entry(source, "", source.id, "", blank))
+            entries.append(Entry(source, "", source.id, "", blank, slide_mpp.get(source.id)))
     return entries, statuses
 
 
 def _from_table(
-    tasks: Tasks, rows: Table, sources: list[Source], config: TableConfig
-) -> tuple[list[Entry], list[InputStatus]]:
-    """Entries with their labels under the run's own column names, and the rows that have no file."""
+    trained: AsTrained, rows: Table, sources: list[Source], config: TableConfig
+) -> tuple[list[Entry], list[InputStatus], dict[str, float | None]]:
+    """Entries with their labels under the run's own column names, the rows that have no file, and pixel sizes."""
+    tasks, config = trained.tasks, trained.with_columns(rows, config)
     if config.label and len(config.label) != len(tasks.tasks):
         raise SlidemixError(f"Give one --label for each of the run's: {some(task.label for task in tasks)}.")
     theirs = dict(zip((task.label for task in tasks), config.label, strict=False))
     theirs = theirs or {task.label: task.label for task in tasks if rows.find(task.label)}
     if not theirs:
         say(f"{rows.name} has no column {tasks.tasks[0].label!r}, so nothing is scored. Name one with --label.")
-    for task in tasks:
-        if isinstance(task, Survival) and task.label in theirs:
-            theirs[task.event] = config.event or task.event
-    theirs |= {name: name for name in config.covariates}
-    matched = match(rows, sources, config.replace(label=list(theirs.values()), event=None))
+    event = next((task.event for task in tasks if isinstance(task, Survival) and task.label in theirs), None)
+    config = config.replace(label=list(theirs.values()), event=event and (config.event or event))
+    theirs |= {name: name for name in config.covariates} | ({event: config.event} if event and config.event else {})
+    matched = match(rows, sources, config)
     say(str(matched))
     entries = [replace(e, values={ours: e.values[name] for ours, name in theirs.items()}) for e in matched.entries]
     for task in tasks:
@@ -67,4 +110,17 @@ def _from_table(
                     entry.values[task.label] = ""
     listed = {entry.source.id for entry in entries}
     rows_left = [status for status in matched.left_over if not status.file or status.id in listed]
-    return with_clean_labels(entries, tasks), rows_left
+    event_values = config.event_value
+    if config.event:
+        values = {entry.values[config.event] for entry in matched.entries} - {""}
+        event_values = _event_values(trained, rows, config, values)
+    return with_clean_labels(entries, tasks, event_values), rows_left, matched.slide_mpp
+
+
+def _event_values(trained: AsTrained, rows: Table, config: TableConfig, values: set[str]) -> list[str]:
+    """Worked out under the new table's own heading, which may speak of censoring where the run's did not."""
+    column = str(config.event)
+    if len(values) > 1:  # a few new patients may all be without an event
+        refuse_absent_values(column, values, config.event_value)
+    stated = config.event_value or trained.event_values(rows, column, values)
+    return [value for value, event in read_events(column, values, stated).items() if event == "1"] or [""]  # no event

@@ -53,15 +53,16 @@ def plan_study(
     matched = match(rows, found.sources, config.table, config.folds.columns)
     say(str(matched))
     tasks = make_tasks(matched.entries, config)
-    entries, unlabelled = keep_labelled(matched.entries, tasks)
+    entries, unlabelled = keep_labelled(matched.entries, tasks, config.table)
+    columns = matched.columns
+    if config.table.event and config.table.event_value:  # a new table is read alike only if it has no other values
+        columns = columns | {"event_values": ",".join(sorted({e.values[config.table.event] for e in matched.entries}))}
     for task in tasks:
         if isinstance(task, Classification):
             doubt = "; neither is taken as positive (name one with --positive)" if task.outputs == 2 else ""
             positive = f"; the positive class is {task.positive!r}" if task.positive else doubt
             say(f"Classes of {task.label!r}: {', '.join(task.classes)}{positive}.")
-    return Plan(
-        found.kind, found.root, entries, tasks, [*matched.left_over, *unlabelled, *found.passed_over], matched.columns
-    )
+    return Plan(found.kind, found.root, entries, tasks, [*matched.left_over, *unlabelled, *found.passed_over], columns)
 
 
 def plan_on_features(features: str | Path, table: TableLike, config: StudyConfig, out: Path) -> Plan:
