@@ -44,7 +44,10 @@ class Fold(BaseModel):
 def stratified_group_split(
     cases: Sequence[Case], strata: np.ndarray, rows: Sequence[int], folds: int, seed: Sequence[int]
 ) -> list[list[int]]:
-    """Share groups out in turn, sorted by class and then site. scikit-learn's splitters balance only one of the two."""
+    """Share groups out in turn, sorted by class and then site.
+
+    StratifiedGroupKFold balances only one of the two: stratified by their pairs, it leaves the classes uneven.
+    """
     frequency = Counter(strata[list(rows)])
     groups = defaultdict(list)
     for row in rows:
