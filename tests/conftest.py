@@ -1,5 +1,7 @@
 import json
 import os
+import re
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -9,6 +11,7 @@ import pytest
 import timm
 import torch
 from hypothesis import settings
+from playwright.sync_api import sync_playwright
 from safetensors.torch import save_file
 
 import slidemix
@@ -110,6 +113,37 @@ def process():
         child.kill()
         child.wait()
         child.stdout.close()
+
+
+@pytest.fixture(scope="module")
+def browser():
+    if not (chromium := shutil.which("chromium") or shutil.which("chromium-browser")):
+        pytest.skip("needs Chromium on PATH")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=chromium)
+
+
+@pytest.fixture
+def visit(browser):
+    """Open a page in a new tab, and fail on any error, dialog or request that leaves it."""
+    window, problems = browser.new_context(viewport={"width": 1200, "height": 800}), []
+
+    def open_page(url, expected=()):
+        def complain(text):
+            problems.extend([] if any(part in text for part in expected) else [text])
+
+        page, home = window.new_page(), url.partition("#")[0]
+        page.on("console", lambda message: message.type in ("error", "warning") and complain(message.text))
+        page.on("pageerror", lambda error: complain(error.stack))
+        page.on("dialog", lambda dialog: (complain(f"{dialog.type} {dialog.message}"), dialog.accept()))
+        elsewhere = re.compile(f"^(?!{re.escape(home)})")
+        page.route(elsewhere, lambda route: (complain(route.request.url), route.abort()))
+        page.goto(url)
+        return page
+
+    yield open_page
+    window.close()
+    assert problems == []
 
 
 @pytest.fixture

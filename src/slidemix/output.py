@@ -20,7 +20,7 @@ LOCK, STAGING, SCRATCH = ".slidemix.lock", ".staging", ".scratch"
 # What a change of settings or inputs outdates. Features and models carry their own fingerprints.
 RESULTS = (
     *("run.json", "model.json", "metrics.json", "analysis.json", "shift.json", "report.html", "inputs.csv"),
-    *("predictions.csv", "fold_predictions.csv", "baseline_predictions.csv"),
+    *("predictions.csv", "cases.json", "fold_predictions.csv", "baseline_predictions.csv"),
     *("history.csv", "routing.csv", "routing_by_epoch.csv", "comparison.csv", "comparison.html", "comparison.svg"),
 )
 RESULT_FOLDERS = ("figures", "explanations")  # in which people also keep files of their own

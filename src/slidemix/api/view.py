@@ -1,25 +1,24 @@
 from pathlib import Path
 from typing import Unpack
 
-from slidemix.api.explain import explain
 from slidemix.api.keywords import ViewOptions
-from slidemix.api.results import Run
 from slidemix.api.signatures import with_settings
-from slidemix.explanations.explanation import current_explanations
+from slidemix.execution.hardware import Hardware
+from slidemix.explanations.explainer import find_pictures
+from slidemix.runs.results import Results
+from slidemix.settings import resolve
 from slidemix.viewer.cases import Cases
 from slidemix.viewer.server import Viewer
 
 
 @with_settings
-def view(run: str | Path | Run, *, port: int = 0, **options: Unpack[ViewOptions]) -> Viewer:
-    """Serve the explanations of a run, or of a folder from `explain`, on this machine's loopback address.
+def view(run: str | Path | Results, *, port: int = 0, **options: Unpack[ViewOptions]) -> Viewer:
+    """Serve the cases of a run, or of a folder from `predict` or `explain`, on this machine's loopback address.
 
-    A run's cases that have no explanation yet get one first. The viewer serves until `.close()`, and only to
-    those who hold its secret link, `.url`.
+    A case that has no saved explanation is explained when it is opened. The viewer serves until `.close()`, and
+    only to those who hold its secret link, `.url`.
     """
-    folder = run.path if isinstance(run, Run) else Path(run)
-    if (folder / "run.json").exists():
-        explained = current_explanations(folder)
-        if options.get("slides") or any(case.id not in explained for case in Run.load(folder).record.cases):
-            explain(folder, **options)
-    return Viewer(Cases(folder), port)
+    settings = resolve(options)
+    folder = Path(run.path if isinstance(run, Results) else run).absolute()
+    pictures, slide_mpp = find_pictures(settings.pictures.slides), settings.embedding.images.slide_mpp
+    return Viewer(Cases(folder, Hardware.choose(settings.machine), pictures, slide_mpp), None, port)

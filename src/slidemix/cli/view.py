@@ -16,12 +16,12 @@ from slidemix.cli.options import with_options
 @app.command()
 @with_options
 def view(
-    run: Annotated[Path, typer.Argument(help="A run, or the --out of `explain`.")],
+    run: Annotated[Path, typer.Argument(help="A run, or the --out of `predict` or `explain`.")],
     port: Annotated[int, typer.Option(help="0 takes a free one.")] = 0,
     browser: Annotated[bool, typer.Option(help="Open the page.")] = True,
     **options: Any,
 ) -> None:
-    """Pan and zoom the slides under their evidence, in a browser on this machine."""
+    """Review the cases under their evidence, and record verdicts, in a browser on this machine."""
     with slidemix.view(run, port=port, **options) as viewer:
         printing.line(f"Viewing at {viewer.url} (Ctrl-C stops it)")
         if browser and sys.stdout.isatty():

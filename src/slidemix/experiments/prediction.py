@@ -15,6 +15,7 @@ from slidemix.features.bags import bag_name
 from slidemix.files import fingerprint, write_csv, write_json
 from slidemix.output import Folder
 from slidemix.progress import say
+from slidemix.runs.predicted import PredictedCases
 from slidemix.runs.record import About
 from slidemix.runs.run import SavedRun
 from slidemix.settings import Settings
@@ -55,4 +56,5 @@ def write_predictions(run: SavedRun, new: NewCohort, settings: Settings, folder:
     write_inputs(folder.work, statuses)
     write_json(folder.work / "model.json", run.record.model_dump(mode="json", include=set(About.model_fields)))
     write_csv(folder.work / "predictions.csv", predictions.drop(columns=IDENTITY[1:]))
+    PredictedCases(run=run.path, cases=new.cases, files=new.files, pictures=new.pictures).save(folder.work, folder.path)
     folder.commit()

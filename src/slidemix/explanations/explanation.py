@@ -10,6 +10,7 @@ import pandas as pd
 from PIL import Image
 from pydantic import BaseModel, ConfigDict, Field
 
+from slidemix.errors import InputError
 from slidemix.explanations.slide_view import SlideView, locate
 from slidemix.features.bags import Bag
 from slidemix.features.reading import read_header
@@ -49,6 +50,23 @@ class Layer:
 
 
 @dataclass(frozen=True)
+class Layout:
+    """Where a case's instances lie, which needs no model."""
+
+    views: list[SlideView]
+    instances: pd.DataFrame  # with `source`, `x` and `y`
+
+    def view_of(self, row: int) -> SlideView:
+        return next(view for view in self.views if view.start <= row < view.stop)
+
+    def coords(self, view: SlideView) -> np.ndarray:
+        return self.instances[["x", "y"]].to_numpy()[view.start : view.stop]
+
+    def picture(self, row: int) -> Image.Image | None:
+        return self.view_of(row).picture(*self.instances.loc[row, ["source", "x", "y"]])
+
+
+@dataclass(frozen=True)
 class Explanation:
     summary: Summary
     instances: pd.DataFrame
@@ -77,9 +95,12 @@ class Explanation:
     def top(self, column: str, count: int) -> list[int]:
         return self.instances[column].nlargest(count).index.tolist()
 
+    @property
+    def layout(self) -> Layout:
+        return Layout(self.summary.views, self.instances)
+
     def picture(self, row: int) -> Image.Image | None:
-        view = next(view for view in self.summary.views if view.start <= row < view.stop)
-        return view.picture(*self.instances.loc[row, ["source", "x", "y"]])
+        return self.layout.picture(row)
 
 
 def current_explanations(folder: Path) -> dict[str, Path]:
@@ -99,6 +120,8 @@ def tabulate(
     tables = []
     for file in bag:
         header = read_header(file.path)
+        if header.instances != file.instances:
+            raise InputError(f"{file.path} has changed since it was used")
         view, coords = locate(file, header, views[-1].stop if views else 0, pictures.get(file.id), slide_mpp)
         rows = file.rows(header)
         x, y = (np.nan, np.nan) if coords is None else coords[rows].T

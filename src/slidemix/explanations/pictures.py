@@ -11,6 +11,7 @@ from matplotlib.ticker import MaxNLocator
 from PIL import Image
 
 from slidemix.errors import InputError
+from slidemix.explanations.calls import calls
 from slidemix.explanations.explanation import Explanation, Layer
 from slidemix.explanations.maps import geojson, rasterise
 from slidemix.explanations.slide_view import SlideView
@@ -29,17 +30,7 @@ def colour_scale(layer: Layer) -> ScalarMappable:
 
 
 def headline(explanation: Explanation) -> str:
-    said = []
-    for name, value in explanation.summary.prediction.items():
-        prefix, _, column = name.rpartition(":")
-        start = f"{prefix}:" if prefix else ""
-        if column in ("predicted", "risk", "label") and value not in ("", None):
-            p = explanation.summary.prediction.get(f"{start}p_{value}") if column == "predicted" else None
-            shown = f"{value:.3g}" if isinstance(value, float) else value
-            said.append(
-                f"{prefix} {'labelled' if column == 'label' else column} {shown}".strip()
-                + ("" if p is None else f" (p = {p:.2f})")
-            )
+    said = [phrase for call in calls(explanation.summary.prediction) for phrase in call.phrases()]
     unfamiliar = ["unlike the training cohort"] if explanation.summary.prediction["unfamiliar"] else []
     return f"{explanation.summary.id}: {', '.join(said + unfamiliar)}"
 
@@ -68,24 +59,20 @@ def draw_case(explanation: Explanation, folder: Path) -> None:
             save_figure(_expert_scatter(explanation), folder / "experts.png")
 
 
-def _coords(explanation: Explanation, view: SlideView) -> np.ndarray:
-    return explanation.instances[["x", "y"]].to_numpy()[view.start : view.stop]
-
-
 def _geojson(explanation: Explanation, view: SlideView) -> str:
     assert view.tile and view.bounds
     scores = {
         name: column.to_numpy() for name, column in explanation.instances.iloc[view.start : view.stop, 3:].items()
     }
     origin = view.bounds[:2] if view.bounds_are_the_scans else (0, 0)
-    return json.dumps(geojson(scores, _coords(explanation, view), view.tile, origin))
+    return json.dumps(geojson(scores, explanation.layout.coords(view), view.tile, origin))
 
 
 def overlay(explanation: Explanation, view: SlideView, layer: Layer, under: Image.Image) -> Image.Image:
     """The layer in colour over the slide in grey, so that no stain is mistaken for a score."""
     assert view.tile and view.bounds
     raster = rasterise(
-        layer.values[view.start : view.stop], _coords(explanation, view), view.tile, view.bounds, under.size
+        layer.values[view.start : view.stop], explanation.layout.coords(view), view.tile, view.bounds, under.size
     )
     colours = colour_scale(layer).to_rgba(np.nan_to_num(raster), bytes=True)
     colours[..., 3] = np.where(np.isnan(raster), 0, 255 * OPACITY)

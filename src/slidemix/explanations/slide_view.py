@@ -1,5 +1,6 @@
 """Where a feature file's instances came from, and their pixels if those are still at hand."""
 
+from contextlib import suppress
 from pathlib import Path
 from typing import Literal
 
@@ -11,7 +12,7 @@ from slidemix.errors import InputError
 from slidemix.explanations.maps import Bounds
 from slidemix.features.bags import FeatureFile
 from slidemix.features.importers import tile_step
-from slidemix.features.reading import Header, read_picture
+from slidemix.features.reading import Header, read_file, read_header, read_picture
 from slidemix.features.spec import Origin
 from slidemix.files import content_digest, times_fingerprint
 from slidemix.progress import say
@@ -26,6 +27,7 @@ class SlideView(BaseModel):
     features: Path
     start: int  # its rows of instances.csv
     stop: int
+    rows: list[int] | None = None  # of the feature file, if the bag does not hold them all
     slide: Path | None = None
     cells: Path | None = None
     unit: Literal["level0_px", "um"] = "level0_px"
@@ -46,6 +48,40 @@ class SlideView(BaseModel):
             say(f"No picture of {self.slide}: {error}.")
             return None
 
+    def vectors(self) -> np.ndarray:
+        """The features of its instances, in the order of instances.csv."""
+        features = read_file(self.features)[1]
+        if len(features) < self.stop - self.start or (self.rows is None and len(features) > self.stop - self.start):
+            raise InputError("its rows are not those that were explained")
+        return features if self.rows is None else features[self.rows]
+
+    def unit_um(self, slide_mpp: float | None) -> float | None:
+        """How many µm one unit of its coordinates spans, if anything says so."""
+        if self.unit == "um":
+            return 1.0
+        header = read_header(self.features) if self.features.exists() else None
+        if header and header.geometry.slide_mpp:
+            return header.geometry.slide_mpp[0]
+        if self.slide:
+            with suppress(InputError), open_slide(self.slide) as slide:
+                return scan_mpp(slide, None, slide_mpp)[0]
+        return header.spec.tile_um / self.tile[0] if header and header.spec.tile_um and self.tile else slide_mpp
+
+    def as_found(self, features: Path | None = None) -> "SlideView":
+        """A saved view without the pictures that have since gone or changed. `features` is where its file lies now."""
+        view = self.model_copy(
+            update={"features": self.features if self.features.exists() else features or self.features}
+        )
+        view.cells = view.cells if view.cells and view.cells.exists() else None
+        view.slide = view.slide if view.slide and view.slide.exists() else None
+        if view.slide and view.features.exists():
+            try:
+                _check_unchanged(view.slide, read_header(view.features).origin)
+            except InputError as error:
+                say(f"No pictures from {view.slide}: {error}.")
+                view.slide = None
+        return view
+
     def picture(self, source: str, x: float, y: float) -> Image.Image | None:
         """One instance at full resolution, from its row of instances.csv."""
         if self.cells:
@@ -64,6 +100,8 @@ def locate(
     geometry, coords = header.geometry, header.coords
     stop = start + file.size
     view = SlideView(id=file.id, features=file.path, start=start, stop=stop, unit=geometry.unit)
+    if file.size < header.instances:
+        view.rows = np.sort(file.rows(header)).tolist()
     pictures = pictures or (Path(header.origin.path) if header.origin else None)
     if header.names and pictures and all((pictures / name).is_file() for name in header.names):
         view.cells = pictures

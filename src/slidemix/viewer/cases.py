@@ -1,130 +1,112 @@
-"""What the viewer's page may ask for. Addresses hold positions in its lists, never paths."""
+"""The cases of a run, of a folder of predictions or of a folder of explanations, explained when they are opened."""
 
-import json
-import re
-from collections.abc import Callable
+import threading
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from functools import lru_cache
-from importlib.resources import files
-from io import BytesIO
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from PIL import Image
 
 from slidemix.errors import SlidemixError
-from slidemix.explanations.explanation import SUMMARY, Explanation, current_explanations
-from slidemix.explanations.pictures import colour_scale, headline, shown_layers
-from slidemix.files import read_json
-from slidemix.slides.opening import open_slide
-from slidemix.slides.reader import Region
+from slidemix.execution.hardware import Hardware
+from slidemix.explanations.cases import CaseToExplain, cohort_cases, voters
+from slidemix.explanations.explainer import Explainer
+from slidemix.explanations.explanation import SUMMARY, Explanation, Layout, current_explanations, tabulate
+from slidemix.files import MARKER, read_json
+from slidemix.runs.predicted import PredictedCases
+from slidemix.runs.record import About
+from slidemix.runs.results import SavedPredictions
+from slidemix.runs.run import SavedRun
+from slidemix.tasks.targets import Tasks
 from slidemix.text import natural_order
 
-TILE_PX = 512
-Reply = tuple[str, bytes]  # content type, body
 
-ASSETS = {
-    "": ("viewer.html", "text/html"),
-    "viewer.js": ("viewer.js", "text/javascript"),
-    "viewer.css": ("viewer.css", "text/css"),
-}
-
-
-def _json(content: Any) -> Reply:
-    return "application/json", json.dumps(content).encode()
-
-
-def _jpeg(picture: Image.Image | None) -> Reply:
-    if picture is None:
-        raise LookupError
-    encoded = BytesIO()
-    picture.save(encoded, "JPEG", quality=88)
-    return "image/jpeg", encoded.getvalue()
+@dataclass
+class Listed:
+    id: str
+    prediction: dict[str, Any] = field(default_factory=dict)  # its row of predictions.csv
+    inputs: CaseToExplain | None = None
+    saved: Path | None = None  # its folder of explanations
 
 
 class Cases:
-    """What the viewer may ask for."""
+    """Addresses hold positions in `listed`, never paths. Nothing here writes to the folder."""
 
-    def __init__(self, folder: Path) -> None:
-        found = [(read_json(path / SUMMARY), path) for path in current_explanations(folder).values()]
-        if not found:
+    def __init__(self, folder: Path, hardware: Hardware, pictures: dict[str, Path], slide_mpp: float | None) -> None:
+        self.folder, self.pictures, self.slide_mpp = folder, pictures, slide_mpp
+        self._results = self._fingerprint()
+        self.run, by_id = _read(folder)
+        for name, saved in current_explanations(folder).items():
+            case = by_id.setdefault(name, Listed(name))
+            case.saved, case.prediction = saved, case.prediction or read_json(saved / SUMMARY)["prediction"]
+        if not by_id:
             raise SlidemixError(
-                f"{folder} has no explanations from a run as it now is. Give a run, or the --out of "
-                "`slidemix explain`; if the run was trained again, explain again."
+                f"{folder} has no cases to show. Give a run, or the --out of `slidemix predict` or `explain`; if the "
+                "run has been trained again since `explain`, explain again."
             )
-        self._found = sorted(found, key=lambda pair: natural_order(pair[0]["id"]))
-        self._explanation = lru_cache(4)(lambda case: Explanation.load(self._found[case][1]))
-        self._slide = lru_cache(4)(open_slide)
+        self.listed = sorted(by_id.values(), key=lambda case: (natural_order(case.id), case.id))
+        self._explainer = self.run and Explainer(self.run, hardware, pictures, slide_mpp)
+        self._one_at_a_time = threading.Lock()
+        self._explanation, self.layout = lru_cache(8)(self._explain), lru_cache(32)(self._lay_out)
 
-    def listing(self) -> Reply:
-        return _json([{"id": summary["id"], "prediction": summary["prediction"]} for summary, _ in self._found])
+    def explanation(self, number: int) -> Explanation:
+        with self._one_at_a_time:
+            return self._explanation(number)
 
-    def case(self, case: int) -> Reply:
-        explanation = self._explanation(case)
-        first = [layer.column for layer in shown_layers(explanation)]
-        layers = sorted(explanation.layers(), key=lambda layer: [*first, layer.column].index(layer.column))
-        views = [
-            view.model_dump(include={"id", "start", "stop", "tile", "bounds"})
-            | {
-                "slide": bool(view.slide and view.slide.exists()),
-                "cells": bool(view.cells and view.cells.exists()),
-                "thumbnail": bool(view.tile and view.thumbnail()),
-            }
-            for view in explanation.summary.views
-        ]
-        return _json(
-            {
-                "headline": headline(explanation),
-                "heldOut": explanation.summary.held_out,
-                "models": explanation.summary.models,
-                "scenes": views,
-                **{name: explanation.instances[name].fillna(0).tolist() for name in ("source", "x", "y")},
-                "layers": [
-                    {
-                        "title": layer.title,
-                        "low": layer.low,
-                        "high": layer.high,
-                        "values": [float(f"{value:.4g}") for value in layer.values],
-                        "colours": colour_scale(layer)
-                        .to_rgba(np.linspace(layer.low, layer.high, 64), bytes=True)[:, :3]
-                        .tolist(),
-                    }
-                    for layer in layers
-                ],
-            }
-        )
+    def refuse_if_replaced(self) -> None:
+        if self._fingerprint() != self._results:
+            raise SlidemixError(f"The results in {self.folder} have been replaced. Start `slidemix view` again.")
 
-    def thumbnail(self, case: int, view: int) -> Reply:
-        return _jpeg(self._explanation(case).summary.views[view].thumbnail())
+    def _fingerprint(self) -> str | None:
+        return read_json(path).get("stamp") if (path := self.folder / MARKER).exists() else None
 
-    def instance(self, case: int, row: int) -> Reply:
-        explanation = self._explanation(case)
-        return _jpeg(explanation.picture(row) if row < len(explanation.instances) else None)
+    def _explain(self, number: int) -> Explanation:
+        case = self.listed[number]
+        if case.saved:
+            return Explanation.load(case.saved)
+        if not (self._explainer and case.inputs):
+            raise SlidemixError(
+                "The run that made these predictions has moved or was trained again, so there is no evidence to "
+                "show. Run `slidemix predict` again with the run where it is now."
+            )
+        return self._explainer.explain(case.inputs)
 
-    def tile(self, case: int, view: int, zoom: int, column: int, row: int) -> Reply:
-        """At `zoom`, a pixel covers 2**zoom of level 0."""
-        path = self._explanation(case).summary.views[view].slide
-        if path is None or zoom > 12:
-            raise LookupError
-        slide, side = self._slide(path), TILE_PX * 2**zoom
-        bounds = slide.bounds
-        width, height = min(side, bounds.width - column * side), min(side, bounds.height - row * side)
-        if min(width, height) <= 0:
-            raise LookupError
-        return _jpeg(slide.overview(Region(bounds.x + column * side, bounds.y + row * side, width, height), 2**zoom))
+    def _lay_out(self, number: int) -> Layout:
+        case = self.listed[number]
+        bag = case.inputs.bag if case.inputs else []
+        if case.saved and not any(file.id in self.pictures for file in bag):
+            saved, paths = Explanation.load(case.saved).layout, {file.id: file.path for file in bag}
+            return Layout([view.as_found(paths.get(view.id)) for view in saved.views], saved.instances.iloc[:, :3])
+        assert case.inputs
+        return Layout(*tabulate(bag, {}, {**case.inputs.pictures, **self.pictures}, self.slide_mpp))
 
-    def reply(self, path: str) -> Reply:
-        if path[1:] in ASSETS:
-            name, content_type = ASSETS[path[1:]]
-            return f"{content_type}; charset=utf-8", (files("slidemix.viewer") / "page" / name).read_bytes()
-        routes: dict[tuple[str, int], Callable[..., Reply]] = {
-            ("cases", 0): self.listing,
-            ("case", 1): self.case,
-            ("thumbnail", 2): self.thumbnail,
-            ("instance", 2): self.instance,
-            ("tile", 5): self.tile,
-        }
-        if not re.fullmatch(r"/[a-z]+(/[0-9]{1,9})*", path):
-            raise LookupError
-        name, *numbers = path[1:].split("/")
-        return routes[name, len(numbers)](*map(int, numbers))
+
+def _read(folder: Path) -> tuple[SavedRun | None, dict[str, Listed]]:
+    if (folder / "run.json").exists():
+        run = SavedRun.load(folder)
+        rows = _rows(run)
+        shown = [case for case in cohort_cases(run) if case.id in rows or voters(run, case.row)]
+        return run, {case.id: Listed(case.id, rows.get(case.id, {}), case) for case in shown}
+    if not (folder / "model.json").exists():
+        return None, {}
+    about, predicted = About.model_validate(read_json(folder / "model.json")), PredictedCases.load(folder)
+    rows = _rows(SavedPredictions(folder, Tasks(about.tasks)))
+    cases = [
+        CaseToExplain(case.id, [predicted.files[name] for name in case.files], pictures=predicted.pictures)
+        for case in predicted.cases
+    ]
+    return _same_run(predicted.run, about), {case.id: Listed(case.id, rows[case.id], case) for case in cases}
+
+
+def _same_run(path: Path, about: About) -> SavedRun | None:
+    try:
+        run = SavedRun.load(path)
+    except SlidemixError:
+        return None
+    return run if run.record.fingerprint == about.fingerprint else None
+
+
+def _rows(results: SavedPredictions) -> Mapping[str, dict[str, Any]]:
+    return {row["id"]: row for row in results.predictions.replace({np.nan: None}).to_dict("records")}

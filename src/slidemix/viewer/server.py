@@ -1,39 +1,65 @@
-"""A local web server that answers only those who hold its secret link.
-
-The standard library's server is enough for one person on loopback, and needs no event loop in a notebook.
-"""
+"""A local web server that answers only those who hold its secret link."""
 
 import re
 import secrets
+import socket
 import threading
 import webbrowser
-from contextlib import suppress
-from http import HTTPStatus
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from collections.abc import Iterable
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, Self
+from wsgiref.types import StartResponse, WSGIEnvironment
+from wsgiref.util import shift_path_info
 
-from slidemix.errors import InputError, SlidemixError
+from werkzeug import Response
+from werkzeug.exceptions import Forbidden
+from werkzeug.serving import WSGIRequestHandler, make_server
+
+from slidemix.errors import SlidemixError
+from slidemix.features.clusters import Clusters
 from slidemix.viewer.cases import Cases
+from slidemix.viewer.images import Pyramids
+from slidemix.viewer.routes import make_app
+from slidemix.viewer.similar import SimilarTiles
 
-POLICY = "default-src 'self'; img-src 'self' data:; frame-ancestors 'none'"
+HOST = "127.0.0.1"
+HEADERS = {
+    "Content-Security-Policy": "default-src 'self'; img-src 'self' data:; frame-ancestors 'none'",
+    "Cross-Origin-Resource-Policy": "same-origin",
+    "X-Content-Type-Options": "nosniff",
+    "Referrer-Policy": "no-referrer",
+    "Cache-Control": "no-store",
+}
 
 
-class Viewer(ThreadingHTTPServer):
+class Viewer:
     """Serving from the moment it is made, until `close`."""
 
-    def __init__(self, cases: Cases, port: int) -> None:
-        try:
-            super().__init__(("127.0.0.1", port), _Handler)
+    def __init__(self, cases: Cases, clusters: Clusters | None, port: int) -> None:
+        try:  # bound here, because Werkzeug answers a port in use by ending the process
+            listener = socket.create_server((HOST, port))
         except (OSError, OverflowError) as error:
             raise SlidemixError(f"Cannot listen on port {port} ({error}). Choose another --port.") from error
-        self.cases = cases
-        self.secret = secrets.token_urlsafe(24)
-        self.url = f"http://127.0.0.1:{self.server_port}/{self.secret}/"
+        with listener:
+            self.server_address = listener.getsockname()
+            self._server = make_server(HOST, 0, self._guarded, True, request_handler=_Quiet, fd=listener.fileno())
+        self.cases, self.secret = cases, secrets.token_urlsafe(24)
+        self.url = f"http://{HOST}:{self.server_address[1]}/{self.secret}/"
         self._private = TemporaryDirectory()
-        self._thread = threading.Thread(target=self.serve_forever, daemon=True)
+        self._pyramids, self._similar = Pyramids(), SimilarTiles(cases, Path(self._private.name))
+        self._app = make_app(cases, clusters, self._pyramids, self._similar)
+        self._app.after_request(_protected)
+        self._thread = threading.Thread(target=self._server.serve_forever, args=(0.05,), daemon=True)
         self._thread.start()
+
+    def _guarded(self, environ: WSGIEnvironment, start: StartResponse) -> Iterable[bytes]:
+        # A page elsewhere can point its own name at this machine; its requests then carry that name.
+        is_local = re.fullmatch(r"(127\.0\.0\.1|localhost)(:[0-9]+)?", environ.get("HTTP_HOST", ""))
+        given = shift_path_info(environ) or ""
+        if is_local and secrets.compare_digest(given.encode(), self.secret.encode()):
+            return self._app(environ, start)
+        return Forbidden("Open the whole link that `slidemix view` printed.")(environ, start)
 
     def open_in_browser(self) -> None:
         """By way of a file that only this user can read: others could see the link among a process's arguments."""
@@ -45,8 +71,10 @@ class Viewer(ThreadingHTTPServer):
         self._thread.join()
 
     def close(self) -> None:
-        self.shutdown()
-        self.server_close()
+        self._server.shutdown()
+        self._thread.join()
+        self._similar.close()
+        self._pyramids.close()
         self._private.cleanup()
 
     def __enter__(self) -> Self:
@@ -56,31 +84,11 @@ class Viewer(ThreadingHTTPServer):
         self.close()
 
 
-class _Handler(BaseHTTPRequestHandler):
-    server: Viewer
+def _protected(response: Response) -> Any:
+    response.headers.update(HEADERS)
+    return response
 
-    def do_GET(self) -> None:
-        # A page elsewhere can point its own name at this machine; its requests then carry that name.
-        is_local = re.fullmatch(r"(127\.0\.0\.1|localhost)(:[0-9]+)?", self.headers.get("Host", ""))
-        secret, slash, path = self.path[1:].partition("/")
-        if not (is_local and slash and secrets.compare_digest(secret.encode(), self.server.secret.encode())):
-            return self.send_error(HTTPStatus.FORBIDDEN, explain="Open the whole link that `slidemix view` printed")
-        try:
-            content_type, body = self.server.cases.reply(slash + path)
-        except (LookupError, InputError):
-            return self.send_error(HTTPStatus.NOT_FOUND)
-        self.send_response(HTTPStatus.OK)
-        self.send_header("Content-Type", content_type)
-        self.send_header("Content-Length", str(len(body)))
-        self.send_header("Content-Security-Policy", POLICY)
-        self.send_header("Cross-Origin-Resource-Policy", "same-origin")
-        self.send_header("X-Content-Type-Options", "nosniff")
-        self.send_header("Referrer-Policy", "no-referrer")
-        self.send_header("Cache-Control", "no-store")
-        with suppress(ConnectionError):  # the page has moved on
-            self.end_headers()
-            self.wfile.write(body)
-        return None
 
-    def log_message(self, format: str, *args: Any) -> None:
-        """Quiet: a pan makes dozens of requests."""
+class _Quiet(WSGIRequestHandler):
+    def log(self, type: str, message: str, *args: Any) -> None:
+        """A pan makes dozens of requests, and each holds the secret."""

@@ -1,0 +1,1 @@
+"""Clusters of tiles or cells over a whole cohort, found without labels or a model."""

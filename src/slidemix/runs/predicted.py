@@ -1,0 +1,40 @@
+"""cases.json: what a folder of predictions needs in order to be explained later."""
+
+from pathlib import Path
+from typing import Self
+
+from pydantic import BaseModel
+
+from slidemix.cohort.cases import Case
+from slidemix.errors import SlidemixError
+from slidemix.features.bags import FeatureFile
+from slidemix.files import read_json, write_json
+
+NAME = "cases.json"
+
+
+class PredictedCases(BaseModel):
+    run: Path
+    cases: list[Case]
+    files: dict[str, FeatureFile]
+    pictures: dict[str, Path]  # slides or cell folders, by file id
+
+    def save(self, folder: Path, home: Path) -> None:
+        """`home` is where the predictions will lie."""
+        content = self.model_dump(mode="json")
+        for name, file in self.files.items():
+            if file.path.is_relative_to(home):  # so that the folder can move
+                content["files"][name]["path"] = file.path.relative_to(home).as_posix()
+        write_json(folder / NAME, content)
+
+    @classmethod
+    def load(cls, folder: Path) -> Self:
+        try:
+            predicted = cls.model_validate(read_json(folder / NAME))
+        except (FileNotFoundError, ValueError) as error:
+            raise SlidemixError(
+                f"{folder} has no readable {NAME}, which lists its cases. Run the same `slidemix predict` again."
+            ) from error
+        for file in predicted.files.values():
+            file.path = folder / file.path
+        return predicted

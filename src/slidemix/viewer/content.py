@@ -1,0 +1,135 @@
+"""What the page is told about the list of cases, and about one case."""
+
+from base64 import b64encode
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from slidemix.atlas.colours import cluster_colours
+from slidemix.errors import SlidemixError
+from slidemix.explanations.calls import Call, calls, shown
+from slidemix.explanations.explanation import Explanation, Layout
+from slidemix.explanations.pictures import colour_scale, shown_layers
+from slidemix.explanations.slide_view import SlideView
+from slidemix.features.clusters import Clusters
+from slidemix.features.importers import tile_step
+from slidemix.features.reading import read_header, read_picture
+from slidemix.viewer.cases import Cases
+
+COLOUR_STEPS = 65
+
+
+def describe_prediction(prediction: Mapping[str, Any]) -> dict[str, Any]:
+    own = calls(prediction)
+    flags = {
+        "out of distribution": prediction.get("unfamiliar"),
+        "uncertain": any(len(call.plausible) > 1 for call in own),
+        "in training": prediction.get("in_training"),
+    }
+    wrong = [call.wrong for call in own if call.wrong is not None]
+    return {
+        "said": "; ".join(_said(call) for call in own),
+        "label": "; ".join(shown(call.label) for call in own if call.label is not None and call.kind != "risk"),
+        "confidence": min((call.confidence for call in own if call.confidence is not None), default=None),
+        "error": next((call.error for call in own if call.error is not None), None),
+        "wrong": any(wrong) if wrong else None,
+        "flags": [name for name, is_raised in flags.items() if is_raised],
+    }
+
+
+def _said(call: Call) -> str:
+    return " ".join(filter(None, [call.target, "risk" * (call.kind == "risk"), shown(call.value)]))
+
+
+def describe_case(cases: Cases, number: int, clusters: Clusters | None) -> dict[str, Any]:
+    """The slide is shown even if its scores cannot be had, with the reason among the `notes`."""
+    layout, listed = cases.layout(number), cases.listed[number]
+    layers, notes, models = [], [], ""
+    try:
+        explanation = cases.explanation(number)
+        listed.prediction = listed.prediction or explanation.summary.prediction
+        layers, models = _score_layers(explanation), _models(explanation)
+    except SlidemixError as error:
+        notes.append(str(error))
+    try:
+        layers += [_cluster_layer(layout, clusters)] if clusters else []
+    except SlidemixError as error:
+        notes.append(f"The clusters cannot be shown, because a feature file cannot be used: {error}.")
+    if missing := [view.id for view in layout.views if not (view.slide or view.cells)]:
+        notes.append(f"No images were found for {', '.join(missing)}. Start the viewer with --slides to show them.")
+    sources = layout.instances["source"]
+    return describe_prediction(listed.prediction) | {
+        "calls": [
+            {"target": call.target, "probabilities": list(call.probabilities.items()), "plausible": call.plausible}
+            for call in calls(listed.prediction)
+        ],
+        "models": models,
+        "notes": notes,
+        "slides": [_slide(layout, view, cases.slide_mpp) for view in layout.views],
+        "names": sources.tolist() if not sources.isin([view.id for view in layout.views]).all() else None,
+        **{axis: _packed(layout.instances[axis].to_numpy()) for axis in "xy"},
+        "layers": layers,
+    }
+
+
+def _models(explanation: Explanation) -> str:
+    summary = explanation.summary
+    who = (
+        f"The scores are the mean of {len(summary.models)} models"
+        if summary.models[1:]
+        else "The scores are of a model"
+    )
+    experts = f" The experts are those of model {summary.models[0]}." if summary.experts else ""
+    return f"{who}{' that did not train on this case' if summary.held_out else ''}.{experts}"
+
+
+def _packed(values: np.ndarray) -> str:
+    """As float32, since a slide can have 100,000 tiles."""
+    return b64encode(values.astype("<f4").tobytes()).decode()
+
+
+def _slide(layout: Layout, view: SlideView, slide_mpp: float | None) -> dict[str, Any]:
+    has_mask = view.features.exists() and read_picture(view.features, "mask") is not None
+    return view.model_dump(include={"id", "start", "stop", "tile", "bounds", "rows"}) | {
+        "pixels": bool(view.slide or view.cells),
+        "thumbnail": bool(view.tile and (view.slide or has_mask)),
+        "mask": has_mask,
+        "unitUm": view.unit_um(slide_mpp) if view.tile else None,
+        "step": tile_step(layout.coords(view))[0] if view.tile else None,
+    }
+
+
+def _score_layers(explanation: Explanation) -> list[dict[str, Any]]:
+    """The evidence for the prediction first, then the other evidence, then attention."""
+    first = shown_layers(explanation)[0].column
+    return [
+        {
+            "key": layer.column,
+            "title": layer.title,
+            "kind": "evidence" if layer.signed else "attention",
+            "low": layer.low,
+            "high": layer.high,
+            "values": _packed(layer.values),
+            "colours": colour_scale(layer)
+            .to_rgba(np.linspace(layer.low, layer.high, COLOUR_STEPS), bytes=True)[:, :3]
+            .tolist(),
+        }
+        for layer in sorted(explanation.layers(), key=lambda layer: (layer.column != first, not layer.signed))
+    ]
+
+
+def _cluster_layer(layout: Layout, clusters: Clusters) -> dict[str, Any]:
+    assigned = []
+    for view in layout.views:
+        vectors = view.vectors()
+        clusters.refuse_other(read_header(view.features).spec)
+        assigned.append(clusters.assign(vectors))
+    return {
+        "key": "clusters",
+        "title": "Clusters",
+        "kind": "clusters",
+        "titles": clusters.titles,
+        "values": _packed(np.concatenate(assigned)),
+        "colours": cluster_colours(len(clusters.names)).tolist(),
+    }

@@ -1,0 +1,29 @@
+// A tile or cell as a small picture that links to it.
+
+import { change, href } from "./address.js";
+import { make } from "./dom.js";
+
+export function card({ number, row, pixels, place, colour, lines }) {
+  const picture = pixels && make("img", { loading: "lazy", src: `cases/${number}/instances/${row}.jpg`, alt: "" });
+  const bar = colour && make("i", { style: { background: colour } });
+  const [first, second] = lines;
+  return make("a", { href: href(place), title: lines.join("\n") }, picture, bar, make("span", {}, first), second && make("span", { className: "quiet" }, second));
+}
+
+/** Of the case in view. Following it keeps the layers, whatever they are by then. */
+export function ownCard(shown, layer, row) {
+  const place = { case: shown.id, row }, lines = [layer?.text(row), shown.name(row)].filter(Boolean);
+  const link = card({ number: shown.number, row, pixels: shown.slideOf(row).pixels, place, colour: layer?.colour(row), lines });
+  link.dataset.row = row;
+  link.onclick = (event) => {
+    if (event.ctrlKey || event.metaKey || event.shiftKey) return;
+    event.preventDefault();
+    change({ row, slide: null, x: null, y: null, zoom: null });
+  };
+  return link;
+}
+
+export function markCard(container, row) {
+  for (const link of container.querySelectorAll("[data-row]")) link.ariaCurrent = Number(link.dataset.row) === row;
+  container.querySelector("[aria-current=true]")?.scrollIntoView({ block: "nearest" });
+}

@@ -1,0 +1,13 @@
+// Single-key commands, which rest while the user types.
+
+export function bindKeys(commands) {
+  addEventListener("keydown", (event) => {
+    const { target, key } = event, isTyping = target.matches("textarea, [type=search]");
+    if (isTyping && key === "Escape") target.blur();
+    const isOwn = isTyping || (key.startsWith("Arrow") && target.matches("select, input, #map"));
+    const command = commands[key.length === 1 ? key.toLowerCase() : key];
+    if (isOwn || !command || event.ctrlKey || event.metaKey || event.altKey) return;
+    event.preventDefault();
+    command();
+  });
+}

@@ -1,0 +1,24 @@
+// What the models say of the case.
+
+import { $, figures, make, percent } from "./dom.js";
+
+const MOST_CLASSES = 5;
+const FLAGS = {
+  "out of distribution": "Its features are unlike those of the training cohort, so do not trust the prediction.",
+  uncertain: "Its prediction set holds more than one class.",
+  "in training": "The models were trained on this patient.",
+};
+
+export function showPrediction({ id, said, label, wrong, flags, calls, models, notes }) {
+  $("case-id").textContent = id;
+  $("headline").replaceChildren(...(said ? ["Predicted ", make("b", { className: wrong ? "wrong" : "" }, said)] : []), ...(label ? [", labelled ", make("b", {}, label)] : []));
+  $("flags").replaceChildren(...flags.map((flag) => make("span", { className: "tag", title: FLAGS[flag] }, flag)));
+  $("probabilities").replaceChildren(...calls.flatMap(({ target, probabilities, plausible }) => {
+    const likeliest = probabilities.toSorted((a, b) => b[1] - a[1]).slice(0, MOST_CLASSES);
+    const bar = (p) => [make("meter", { value: p }), make("span", { style: { display: "inline-block", width: "2.8em" } }, percent(p))];
+    const set = plausible.length > 1 ? [make("p", { className: "quiet" }, `Prediction set: ${plausible.join(", ")}`)] : [];
+    return [figures(likeliest.map(([name, p]) => [`${target} ${name}`, bar(p)])), ...set];
+  }));
+  $("models").textContent = models;
+  $("notes").replaceChildren(...notes.map((note) => make("p", { className: "notice" }, note)));
+}

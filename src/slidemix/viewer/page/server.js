@@ -1,0 +1,11 @@
+// Asking the server. A refusal becomes an error that holds its reason.
+
+export async function ask(address, body) {
+  const sending = body && { method: "POST", headers: { "Content-Type": "application/json" }, body: JSON.stringify(body), keepalive: true };
+  const response = await fetch(address, sending).catch(() => {
+    throw new Error("The viewer has stopped. Start `slidemix view` again, and open its new link.");
+  });
+  if (response.ok) return response.json();
+  const { refusal } = await response.json().catch(() => ({}));
+  throw new Error(refusal ?? `The viewer did not answer (status ${response.status}). Look at the terminal that runs \`slidemix view\`.`);
+}

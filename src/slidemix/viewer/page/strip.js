@@ -1,0 +1,59 @@
+// The row of pictures under the slide: its top tiles, or the cohort's tiles that are most like the selected one.
+
+import { card, markCard, ownCard } from "./cards.js";
+import { $, make } from "./dom.js";
+import { ask } from "./server.js";
+
+const TOP_TILES = 12;
+
+export class Strip {
+  /** `link(case, row)` gives the place of another case's tile. */
+  constructor(cases, link) {
+    Object.assign(this, { cases, link });
+  }
+
+  /** The results of a search stay until they are closed, so that one can visit each in turn. */
+  show(shown, slide, layer, row) {
+    const isSame = this.top?.slide === slide && this.top.layer === layer;
+    this.top = { shown, slide, layer, row };
+    if (this.search) return;
+    if (!isSame) this.showTop();
+    markCard($("strip-cards"), row);
+  }
+
+  showTop() {
+    const { shown, slide, layer } = this.top;
+    this.search = undefined;
+    $("strip").hidden = !(slide.tile && slide.pixels && shown.layers.length);
+    if ($("strip").hidden) return;
+    const by = layer ?? shown.layers[0], rows = shown.ranked(by, (own) => own.tile), isClusters = by.kind === "clusters";
+    const chosen = isClusters ? [...Map.groupBy(rows, (row) => by.values[row]).values()].map((own) => own[own.length >> 1]) : rows.slice(0, TOP_TILES);
+    this.fill([isClusters ? "A tile of each cluster" : `Top tiles by ${by.title[0].toLowerCase()}${by.title.slice(1)}`], chosen.map((row) => ownCard(shown, by, row)));
+  }
+
+  fill(title, cards = []) {
+    $("strip").hidden = false;
+    $("strip-title").replaceChildren(...title);
+    $("strip-cards").replaceChildren(...cards);
+    $("strip-cards").scrollLeft = 0;
+  }
+
+  async showSimilar(shown, row) {
+    const search = this.search = {}, close = make("button", { id: "close-similar", onclick: () => this.showTop() }, "Close");
+    const say = (text, cards) => search === this.search && this.fill([`${text} `, close], cards);
+    say("Searching the cohort.");
+    try {
+      let answer;
+      while (search === this.search && !(answer = await ask(`cases/${shown.number}/instances/${row}/similar`)).matches) {
+        say(`The first search reads all features: ${answer.done} of ${answer.total} cases so far.`);
+      }
+      const unread = answer?.unreadable ? ` The features of ${answer.unreadable} cases could not be read.` : "";
+      say(`Most like ${shown.id}, ${shown.name(row)}.${unread}`, answer?.matches?.map(({ case: number, ...match }) => {
+        const other = this.cases[number];
+        return card({ number, ...match, place: this.link(other, match.row), lines: [other.id, other.label ? `labelled ${other.label}` : other.said] });
+      }));
+    } catch (error) {
+      say(error.message);
+    }
+  }
+}

@@ -1,0 +1,140 @@
+"""What the page may ask for, below the secret part of the link."""
+
+from collections.abc import Callable
+from importlib.resources import files
+from io import BytesIO
+from pathlib import Path
+from typing import Any
+
+from flask import Flask, Response, abort, request, send_from_directory
+from PIL import Image
+from pydantic import ValidationError
+from werkzeug.exceptions import HTTPException
+
+from slidemix.errors import SlidemixError
+from slidemix.explanations.slide_view import SlideView
+from slidemix.features.clusters import Clusters
+from slidemix.viewer import images
+from slidemix.viewer.cases import Cases
+from slidemix.viewer.content import describe_case, describe_prediction
+from slidemix.viewer.export import workbook
+from slidemix.viewer.similar import SimilarTiles
+from slidemix.viewer.verdicts import Change, Verdicts
+
+CARD_PX = 320
+LARGEST_REQUEST = 2**20
+# Named here because Windows can map .js to a type that browsers refuse to run.
+TYPES = {".html": "text/html", ".js": "text/javascript", ".css": "text/css"}
+XLSX = "application/vnd.openxmlformats-officedocument.spreadsheetml.sheet"
+
+
+def make_app(cases: Cases, clusters: Clusters | None, pyramids: images.Pyramids, similar: SimilarTiles) -> Flask:
+    app = Flask(__name__, static_folder=None)
+    app.config["MAX_CONTENT_LENGTH"] = LARGEST_REQUEST
+
+    @app.url_value_preprocessor
+    def refuse_what_is_not_there(_: str | None, values: dict[str, Any] | None) -> None:
+        if not values or "case" not in values:
+            return
+        if values["case"] >= len(cases.listed):
+            abort(404)
+        if "slide" in values and values["slide"] >= len(cases.layout(values["case"]).views):
+            abort(404)
+        if "instance" in values and values["instance"] >= len(cases.layout(values["case"]).instances):
+            abort(404)
+
+    for kind, status in ((SlidemixError, 409), (OSError, 507), (ValidationError, 400), (HTTPException, None)):
+        app.register_error_handler(kind, _refusal(status))
+    _add_files(app)
+    _add_cases(app, cases, clusters, similar)
+    _add_images(app, cases, pyramids)
+    _add_verdicts(app, cases)
+    return app
+
+
+def _refusal(status: int | None) -> Callable[[Any], tuple[dict[str, str], int]]:
+    return lambda error: ({"refusal": str(error)}, status or error.code)
+
+
+def _add_files(app: Flask) -> None:
+    folders = {"page": files("slidemix.viewer") / "page", "leaflet": files("xstatic.pkg.leaflet") / "data"}
+
+    @app.get("/", defaults={"folder": "page", "name": "viewer.html"})
+    @app.get("/<any(page, leaflet):folder>/<name>")
+    def file(folder: str, name: str) -> Response:
+        return send_from_directory(str(folders[folder]), name, mimetype=TYPES.get(Path(name).suffix))
+
+
+def _add_cases(app: Flask, cases: Cases, clusters: Clusters | None, similar: SimilarTiles) -> None:
+    @app.get("/cases")
+    def listing() -> dict[str, Any]:
+        cases.refuse_if_replaced()
+        listed = [{"id": case.id} | describe_prediction(case.prediction) for case in cases.listed]
+        return {"folder": cases.folder.name, "cases": listed}
+
+    @app.get("/cases/<int:case>")
+    def one_case(case: int) -> dict[str, Any]:
+        cases.refuse_if_replaced()
+        return describe_case(cases, case, clusters)
+
+    @app.get("/cases/<int:case>/instances/<int:instance>/similar")
+    def similar_tiles(case: int, instance: int) -> dict[str, Any]:
+        if not similar.is_ready():
+            return {"done": similar.done, "total": len(cases.listed)}
+        matches = []
+        for match in similar.search(case, instance):
+            view = cases.layout(match.case).view_of(match.row)
+            matches.append({"case": match.case, "row": match.row, "pixels": bool(view.slide or view.cells)})
+        return {"matches": matches, "unreadable": len(similar.unreadable)}
+
+
+def _add_images(app: Flask, cases: Cases, pyramids: images.Pyramids) -> None:
+    def view(case: int, slide: int) -> SlideView:
+        return cases.layout(case).views[slide]
+
+    @app.get("/cases/<int:case>/slides/<int:slide>/thumbnail.jpg")
+    def thumbnail(case: int, slide: int) -> Response:
+        return _image(view(case, slide).thumbnail(), "jpeg")
+
+    @app.get("/cases/<int:case>/slides/<int:slide>/mask.png")
+    def mask(case: int, slide: int) -> Response:
+        return _image(images.mask(view(case, slide)), "png")
+
+    @app.get("/cases/<int:case>/slides/<int:slide>/<int:level>/<int:column>/<int:row>.jpg")
+    def tile(case: int, slide: int, level: int, column: int, row: int) -> Response:
+        return _image(pyramids.tile(view(case, slide), level, column, row), "jpeg")
+
+    @app.get("/cases/<int:case>/instances/<int:instance>.jpg")
+    def card(case: int, instance: int) -> Response:
+        if picture := cases.layout(case).picture(instance):
+            picture.thumbnail((CARD_PX, CARD_PX))
+        return _image(picture, "jpeg")
+
+    @app.get("/cases/<int:case>/instances/<int:instance>.png")
+    def whole(case: int, instance: int) -> Response:
+        return _image(cases.layout(case).picture(instance), "png")
+
+
+def _image(picture: Image.Image | None, file_format: str) -> Response:
+    if picture is None:
+        abort(404)
+    encoded = BytesIO()
+    picture.save(encoded, file_format, quality=90, compress_level=1)
+    return Response(encoded.getvalue(), mimetype=f"image/{file_format}")
+
+
+def _add_verdicts(app: Flask, cases: Cases) -> None:
+    verdicts = Verdicts(cases.folder)
+
+    @app.get("/verdicts")
+    def all_verdicts() -> list[dict[str, str]]:
+        return [entry.model_dump() for entry in verdicts.current().values()]
+
+    @app.post("/cases/<int:case>/verdict")
+    def save_verdict(case: int) -> dict[str, str]:
+        listed, change = cases.listed[case], Change.model_validate(request.get_json())
+        return verdicts.save(listed.id, describe_prediction(listed.prediction)["said"], change).model_dump()
+
+    @app.get("/verdicts.xlsx")
+    def export() -> Response:
+        return Response(workbook(cases, verdicts), mimetype=XLSX, headers={"Content-Disposition": "attachment"})

@@ -1,0 +1,84 @@
+"""Finding the tiles or cells of the whole cohort that are most like one."""
+
+import threading
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from slidemix.atlas.space import Space
+from slidemix.errors import SlidemixError
+from slidemix.viewer.cases import Cases
+
+RESULTS, MOST_PER_CASE = 24, 2
+PATIENCE_SECONDS = 1.0
+
+
+@dataclass(frozen=True, order=True)
+class Match:
+    distance: float
+    case: int
+    row: int
+
+
+class SimilarTiles:
+    """The first search reads every feature file into an index in the folder `scratch`, of 128 bytes a tile."""
+
+    def __init__(self, cases: Cases, scratch: Path) -> None:
+        self._cases, self._scratch = cases, scratch
+        self._indexing = threading.Thread(target=self._index, daemon=True)
+        self._starting, self._closed = threading.Lock(), threading.Event()
+        self._failure: Exception | None = None
+        self.done = 0  # cases
+        self.unreadable: list[str] = []
+
+    def is_ready(self) -> bool:
+        with self._starting:
+            if self._indexing.ident is None:
+                self._indexing.start()
+        self._indexing.join(PATIENCE_SECONDS)
+        if self._failure:
+            raise self._failure
+        return not self._indexing.is_alive()
+
+    def search(self, case: int, row: int) -> list[Match]:
+        """The nearest, with few enough from any one case that they show many patients."""
+        if not self._path(case).exists():
+            raise SlidemixError("This case's feature files cannot be read, so there is nothing to search by.")
+        wanted, matches = np.load(self._path(case))[row].astype(np.float32), []
+        for other in filter(lambda other: self._path(other).exists(), range(self.done)):
+            differences = np.load(self._path(other)) - wanted
+            distances = np.einsum("nd,nd->n", differences, differences)
+            nearest = np.argpartition(distances, min(MOST_PER_CASE, len(distances) - 1))[: MOST_PER_CASE + 1]
+            own = [Match(float(distances[i]), other, int(i)) for i in nearest if (other, i) != (case, row)]
+            matches += sorted(own)[:MOST_PER_CASE]
+        return sorted(matches)[:RESULTS]
+
+    def close(self) -> None:
+        self._closed.set()
+        if self._indexing.is_alive():
+            self._indexing.join()
+
+    def _path(self, case: int) -> Path:
+        return self._scratch / f"{case}.npy"
+
+    def _vectors(self, case: int) -> np.ndarray | None:
+        with suppress(SlidemixError):
+            return np.concatenate([view.vectors() for view in self._cases.layout(case).views])
+        return None
+
+    def _index(self) -> None:
+        try:
+            numbers = range(len(self._cases.listed))
+            space = Space.fit(numbers, self._vectors, np.random.default_rng(0))
+            for case in numbers:
+                if self._closed.is_set():
+                    return
+                if (vectors := self._vectors(case)) is None:
+                    self.unreadable.append(self._cases.listed[case].id)
+                else:
+                    np.save(self._path(case), space.project(vectors).astype(np.float16))
+                self.done += 1
+        except Exception as error:  # raised again for whoever asks
+            self._failure = error
