@@ -19,6 +19,7 @@ nav:
       - evaluation.md
       - out-of-distribution.md
       - explanations.md
+      - viewer.md
       - clusters.md
       - python.md
       - extending.md
