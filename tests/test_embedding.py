@@ -90,7 +90,9 @@ def test_bad_slides_fail_alone_with_their_reason(tmp_path, embed):
         "cut": "[Cc]opy",
         "corrupt": "damaged",
     }
-    for name, reason in (expected | {"blank": "blank", "olympus": "not supported", "text": "not a readable"}).items():
+    for name, reason in (
+        expected | {"blank": "blank", "olympus": "_olympus_|slidemix.vsi", "text": "not a readable"}
+    ).items():
         assert pd.Series(said[name]).str.match(f"failed .*{reason}").all(), said[name]
     assert sorted(path.name for path in (tmp_path / "out").glob("*.[hp]*")) == ["good.h5"]
 

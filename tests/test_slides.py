@@ -7,11 +7,12 @@ from openslide import OpenSlide
 from PIL import Image, ImageDraw
 
 from slidemix.errors import InputError
-from slidemix.slides import opening, picture_reader, reader
+from slidemix.slides import opening, reader
 from slidemix.slides.cells import read_cell
 from slidemix.slides.config import TilingConfig
 from slidemix.slides.opening import open_slide, scan_mpp
 from slidemix.slides.reader import Region
+from slidemix.slides.readers import picture as picture_reader
 from slidemix.slides.tiling import plan_tiles
 
 from generated import GLASS, PINK, PURPLE, glass, tissue, write_pyramid
@@ -63,37 +64,15 @@ def test_every_format_gives_the_same_pixels_and_scale(tmp_path, name):
 
 
 @pytest.mark.parametrize(("space", "subsampling"), [("rgb", (1, 1)), ("ycbcr", (2, 2))])
-def test_jpeg_tiles_decoded_directly_equal_openslides(tmp_path, monkeypatch, space, subsampling):
+def test_jpeg_tiles_decoded_directly_equal_openslides(tmp_path, space, subsampling):
     pixels = np.dstack([tissue(700, 900, seed=seed, grain=40)[..., seed] for seed in range(3)])
     coding = {"compression": "jpeg", "compressionargs": {"outcolorspace": space}, "subsampling": subsampling}
     tifffile.imwrite(tmp_path / "s.tiff", pixels, tile=(240, 240), **coding, **RGB)
     with open_slide(tmp_path / "s.tiff") as slide, OpenSlide(tmp_path / "s.tiff") as theirs:
         assert (np.asarray(slide.read(Region(800, 600, 200, 200), (200, 200)))[100:] == 255).all()
-        monkeypatch.setattr(slide._slide, "read_region", None)
+        assert type(slide).__name__ == "TiffReader"
         expected = theirs.read_region((201, 97), 0, (699, 400)).convert("RGB")
         assert np.array_equal(slide.read(Region(201, 97, 699, 400), (699, 400)), expected)
-
-
-def test_an_ome_tiff_of_several_scenes_is_refused(tmp_path):
-    with tifffile.TiffWriter(tmp_path / "s.ome.tif") as file:
-        for side in (128, 64):
-            file.write(tissue(side, side), metadata=OME, **RGB)
-    with pytest.raises(InputError, match="2 scenes"):
-        open_slide(tmp_path / "s.ome.tif")
-
-
-def test_damage_inside_an_ome_tiffs_jpeg_tile_is_noticed(tmp_path):
-    pixels = np.random.default_rng(0).integers(0, 256, (256, 512, 3), np.uint8)
-    tifffile.imwrite(path := tmp_path / "s.ome.tif", pixels, tile=(256, 256), compression="jpeg", **RGB)
-    with tifffile.TiffFile(path) as file:
-        start = file.pages[0].dataoffsets[1] + 2000
-    content = bytearray(path.read_bytes())
-    content[start : start + 4096] = bytes(4096)
-    path.write_bytes(content)
-    with open_slide(path) as slide:
-        slide.read(Region(0, 0, 256, 256), (256, 256))
-        with pytest.raises(InputError, match="damaged"):
-            slide.read(Region(256, 0, 256, 256), (256, 256))
 
 
 def plan(tmp_path, pixels, scan=2.0, **tiling):

@@ -64,7 +64,7 @@ AGGREGATORS: "Registry[Callable[[int, int, AggregatorConfig], Aggregator]]" = Re
 )
 ENCODERS: "Registry[EncoderSpec]" = Registry("slidemix.encoders", "slidemix.encoders.catalogue:BUILT_IN")
 LEARNERS: "Registry[type[Learner]]" = Registry("slidemix.learners", "slidemix.learners:BUILT_IN")
-READERS: "Registry[type[Slide]]" = Registry("slidemix.readers", "slidemix.slides:BUILT_IN")
+READERS: "Registry[type[Slide]]" = Registry("slidemix.readers", "slidemix.slides.readers:BUILT_IN")
 _ALL: tuple[Registry[Any], ...] = AGGREGATORS, ENCODERS, LEARNERS, READERS
 
 

@@ -8,27 +8,25 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from openslide import OpenSlide, OpenSlideError
+from openslide import OpenSlide
 from PIL import Image
 
 from slidemix.errors import SlidemixError, some
 from slidemix.files import FEATURE_FOLDER, MARKER, read_json
 from slidemix.progress import say
+from slidemix.slides.opening import readers, readers_for
+from slidemix.slides.readers.dicom import series_of
 from slidemix.status import InputStatus
 from slidemix.text import natural_order, refuse_formula, tidy
 
 Kind = Literal["slides", "cells", "features"]
 
-SLIDE_SUFFIXES = {".svs", ".ndpi", ".vms", ".vmu", ".scn", ".mrxs", ".bif", ".svslide", ".dcm", ".czi"}
-SLIDE_SUFFIXES |= {".avs", ".btf", ".qptiff", ".vsi", ".isyntax", ".i2syntax"}
 TIFF_SUFFIXES = {".tif", ".tiff"}
 IMAGE_SUFFIXES = TIFF_SUFFIXES | {".png", ".jpg", ".jpeg", ".bmp"}
 FEATURE_SUFFIXES = (".h5", ".hdf5", ".pt", ".npy")  # best first: only HDF5 holds coordinates
 LARGEST_CELL_PX = 1024
 
 _CLUTTER = {"thumbs.db", "desktop.ini", "__macosx", "@eadir"}
-_ANY_SUFFIX = "|".join(re.escape(s) for s in [*SLIDE_SUFFIXES, *IMAGE_SUFFIXES, *FEATURE_SUFFIXES])
-_EXTENSION = re.compile(rf"(\.ome)?({_ANY_SUFFIX})$", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -54,7 +52,14 @@ class Found:
 
 def without_extension(name: str) -> str:
     """Only known extensions go, since ids have dots inside."""
-    return _EXTENSION.sub("", name)
+    known = (*_scanner_suffixes(), *IMAGE_SUFFIXES, *FEATURE_SUFFIXES)
+    endings = [ending for suffix in known for ending in (suffix, f".ome{suffix}") if name.lower().endswith(ending)]
+    return name[: len(name) - max(map(len, endings), default=0)]
+
+
+def _scanner_suffixes() -> set[str]:
+    """Of the files that are slides whatever their size."""
+    return {suffix for reader in readers() for suffix in reader.suffixes} - IMAGE_SUFFIXES
 
 
 def find_sources(
@@ -91,7 +96,7 @@ def find_sources(
 def _files_under(root: Path, outside: Path | None) -> list[Path]:
     """Earlier results that lie among the inputs are not inputs, and features count only if nothing else does."""
     files = list(_walk(root, outside, ()))
-    if (root / MARKER).exists() or not any(_EXTENSION.search(file.name) for file in files):
+    if (root / MARKER).exists() or not any(without_extension(file.name) != file.name for file in files):
         files = list(_walk(root, outside, (FEATURE_FOLDER,)))
     if misspelt := [str(file) for file in files if re.search("[\ud800-\udfff]", str(file))]:
         raise SlidemixError(f"These names are not valid text: {some(map(ascii, misspelt))}. Rename them.")
@@ -119,11 +124,11 @@ def _walk(folder: Path, outside: Path | None, entered: Collection[str], above: t
 
 
 def _having(suffixes: Collection[str], files: list[Path]) -> list[Path]:
-    return [file for file in files if file.suffix.lower() in suffixes]
+    return [file for file in files if file.name.lower().endswith(tuple(suffixes))]
 
 
 def _kind_of(files: list[Path]) -> Kind:
-    if _having(SLIDE_SUFFIXES, files) or _mostly_slides(_having(TIFF_SUFFIXES, files)):
+    if _having(_scanner_suffixes(), files) or _mostly_slides(_having(TIFF_SUFFIXES, files)):
         return "slides"
     if _having(FEATURE_SUFFIXES, files):  # before pictures: other tools leave thumbnails beside features
         return "features"
@@ -149,26 +154,22 @@ def _is_slide(image: Path) -> bool:
 
 
 def _slides(files: list[Path]) -> list[Source]:
-    sources = []
-    for index in _having({".mrxs"}, files):
-        parts = sorted(index.with_suffix("").glob("[!.]*"))
-        sources.append(Source(index.stem, index, (index, *parts)))
-    sources += _dicom_series(_having({".dcm"}, files))
-    scans = _having((SLIDE_SUFFIXES - {".mrxs", ".dcm"}) | TIFF_SUFFIXES, files)
+    scans = [file for file in _having(_scanner_suffixes() | TIFF_SUFFIXES, files) if file.suffix.lower() != ".dcm"]
+    sources = _dicom_series(_having({".dcm"}, files))
     # Beside scanners' files, pictures are thumbnails, labels or a scan's own parts.
     singles = scans if scans or sources else _having(IMAGE_SUFFIXES, files)
-    return sources + [Source(without_extension(file.name), file, (file,)) for file in singles]
+    parts = {file: [part for reader in readers_for(file) for part in reader.companions(file)] for file in singles}
+    owned = {part for own in parts.values() for part in own}
+    return sources + [
+        Source(without_extension(file.name), file, (file, *own)) for file, own in parts.items() if file not in owned
+    ]
 
 
 def _dicom_series(files: list[Path]) -> list[Source]:
     """A series is one slide, named after its folder if it has several files and the folder to itself."""
     series = defaultdict(list)
     for file in files:
-        try:
-            with OpenSlide(file) as slide:
-                series[file.parent, slide.properties["dicom.SeriesInstanceUID"]].append(file)
-        except OpenSlideError:
-            series[file.parent, file.name].append(file)  # embedding reports it
+        series[file.parent, series_of(file) or file.name].append(file)  # embedding reports an unreadable one
     folders = [folder for folder, _ in series]
     return [
         Source(folder.name if len(parts) > 1 and folders.count(folder) == 1 else parts[0].stem, parts[0], tuple(parts))

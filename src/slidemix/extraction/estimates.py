@@ -39,7 +39,7 @@ def measure(
             with open_slide(entry.source.path) as slide:
                 mpp = scan_mpp(slide, entry.slide_mpp, config.images.slide_mpp)
                 sizes[entry.source.id] = Size(
-                    len(tile_grid(slide.bounds, level0_tile_px(mpp, tiling), tiling.overlap)), mpp[0]
+                    len(tile_grid(slide, level0_tile_px(mpp, tiling), tiling.overlap)), mpp[0]
                 )
         except InputError as error:
             bad[entry.source.id] = str(error)

@@ -1,3 +1,1 @@
-"""Pixels: slide readers, tissue, tiles and cell images."""
-
-BUILT_IN: dict[str, str] = {}
+"""Pixels: slide readers, tissue, drawn regions, tiles and cell images."""

@@ -2,61 +2,63 @@
 
 from pathlib import Path
 
-import tifffile
-from openslide import OpenSlide, OpenSlideError
-
 from slidemix.errors import InputError
-from slidemix.slides import jpeg_reader, picture_reader
-from slidemix.slides.openslide_reader import OpenSlideReader
-from slidemix.slides.reader import Slide
-from slidemix.slides.tiff_reader import TiffReader
+from slidemix.registry import READERS
+from slidemix.slides.reader import UNREADABLE, Slide
+from slidemix.slides.readers import BUILT_IN
 
 MAX_SIDE_PX = 1_000_000
-# 300 dpi, a common default of image software, reads as 85 µm/px.
-BELIEVABLE_MPP = (0.02, 40.0)
+# A 100× oil lens gives about 0.1. At the other end 300 dpi, a common default of image software, reads as 85.
+BELIEVABLE_MPP = (0.06, 40.0)
+# Pixel size times magnification is about 10 µm, as in 0.25 at 40×, and differs with the camera and its adapter.
+CAMERA_PIXEL_UM = (2.0, 25.0)
+
+
+def readers() -> list[type[Slide]]:
+    """Plug-ins come first, so that one can take a scanner's own kind of TIFF."""
+    return [READERS[name] for name in sorted(READERS, key=lambda name: name in BUILT_IN)]
+
+
+def readers_for(path: Path) -> list[type[Slide]]:
+    return [reader for reader in readers() if path.name.lower().endswith(reader.suffixes)]
 
 
 def open_slide(path: Path) -> Slide:
-    try:
-        slide = _reader(path)
-    except (OpenSlideError, OSError, ValueError, SyntaxError, IndexError) as error:
-        raise InputError(f"it cannot be opened ({error}). If it is cut short, copy it again") from error
-    if max(slide.level0_size) > MAX_SIDE_PX:
-        slide.close()
-        raise InputError(f"it is over {MAX_SIDE_PX:,} pixels on a side. Crop it to the tissue")
-    return slide
-
-
-def _reader(path: Path) -> Slide:
-    suffix = path.suffix.lower()
-    if suffix in picture_reader.FORMATS:
-        return picture_reader.PictureReader(path)
-    vendor = OpenSlide.detect_format(path)
-    # OpenSlide sees only the first page of an OME-TIFF: no pyramid, and no pixel size.
-    if vendor and not (vendor == "generic-tiff" and _is_ome(path)):
-        return jpeg_reader.JpegTiffReader(path) if vendor in jpeg_reader.VENDORS else OpenSlideReader(path)
-    if suffix in (".tif", ".tiff", ".btf", ".qptiff"):
-        return TiffReader(path)
-    if suffix in (".vsi", ".isyntax", ".i2syntax"):
-        raise InputError(f"the {suffix} format is not supported. Export it as OME-TIFF, SVS or DICOM")
-    raise InputError(f"it is not a readable {suffix} slide. If it is cut short, copy it again")
-
-
-def _is_ome(path: Path) -> bool:
-    with tifffile.TiffFile(path) as file:
-        return file.is_ome
+    errors = []
+    for reader in readers_for(path):
+        try:
+            slide = reader.open(path)
+        except UNREADABLE as error:
+            errors.append(error)
+            continue
+        if slide and max(slide.level0_size) > MAX_SIDE_PX:
+            slide.close()
+            raise InputError(f"it is over {MAX_SIDE_PX:,} pixels on a side. Crop it to the tissue")
+        if slide:
+            return slide
+    if errors:
+        raise InputError(f"it cannot be opened ({errors[0]}). If it is cut short, copy it again") from errors[0]
+    raise InputError(f"it is not a readable {path.suffix.lower()} slide. If it is cut short, copy it again")
 
 
 def scan_mpp(slide: Slide, stated: float | None, fallback: float | None) -> tuple[float, float]:
     """The scan's pixel size: as a table states it, else as the file does, else `fallback`."""
     if stated:
         return stated, stated
-    if slide.mpp and all(BELIEVABLE_MPP[0] <= mpp <= BELIEVABLE_MPP[1] for mpp in slide.mpp):
+    if slide.mpp and not _doubt(slide):
         return slide.mpp
     if fallback:
         return fallback, fallback
-    found = f"an implausible pixel size of {slide.mpp[0]:.4g} µm" if slide.mpp else "no pixel size"
     raise InputError(
-        f"it records {found}. Give the scanner's µm per pixel with --slide-mpp, or in a table column "
+        f"it records {_doubt(slide)}. Give the scanner's µm per pixel with --slide-mpp, or in a table column "
         "named slide_mpp (about 0.25 at 40×, 0.5 at 20×)"
     )
+
+
+def _doubt(slide: Slide) -> str | None:
+    for mpp in slide.mpp or ():
+        if slide.magnification and not CAMERA_PIXEL_UM[0] <= mpp * slide.magnification <= CAMERA_PIXEL_UM[1]:
+            return f"a pixel size of {mpp:.4g} µm, which contradicts its own magnification of {slide.magnification:g}×"
+        if not slide.magnification and not BELIEVABLE_MPP[0] <= mpp <= BELIEVABLE_MPP[1]:
+            return f"an implausible pixel size of {mpp:.4g} µm"
+    return None if slide.mpp else "no pixel size"

@@ -1,15 +1,23 @@
 """What every slide reader provides, and the reading that follows from it."""
 
+import struct
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
+from importlib import import_module
 from math import ceil
-from typing import Self
+from pathlib import Path
+from types import ModuleType
+from typing import ClassVar, Self
 
 import numpy as np
 from PIL import Image
 
+from slidemix.errors import InputError
+
 WHITE = (255, 255, 255)
 BLOCK_PX = 2048
+# What libraries raise for a broken file.
+UNREADABLE = OSError, EOFError, ValueError, SyntaxError, LookupError, RuntimeError, struct.error
 
 
 @dataclass(frozen=True)
@@ -23,11 +31,25 @@ class Region:
 
 
 class Slide(ABC):
-    """An open slide. Reading is safe from several threads."""
+    """An open slide. A reader is a subclass that is made from a path, and is safe to read from several threads."""
+
+    suffixes: ClassVar[tuple[str, ...]] = ()  # of the files it is offered, in lower case and with the dot
 
     level0_size: tuple[int, int]
     downsamples: tuple[float, ...]
     mpp: tuple[float, float] | None  # as the file states it, right or wrong
+    magnification: float | None = None  # of the objective, where the file states it
+    icc_profile: bytes | None = None
+
+    @classmethod
+    def open(cls, path: Path) -> "Slide | None":
+        """None leaves the file to the next reader that takes its suffix."""
+        return cls(path)  # type: ignore[call-arg]
+
+    @classmethod
+    def companions(cls, path: Path) -> list[Path]:
+        """The other files that hold this slide's pixels."""
+        return []
 
     @abstractmethod
     def read_level(self, level0_x: int, level0_y: int, level: int, size: tuple[int, int]) -> Image.Image:
@@ -40,6 +62,11 @@ class Slide(ABC):
     def bounds(self) -> Region:
         """The scanned part."""
         return Region(0, 0, *self.level0_size)
+
+    @property
+    def scenes(self) -> list[Region]:
+        """The separately scanned areas. No tile crosses from one to another."""
+        return [self.bounds]
 
     def __enter__(self) -> Self:
         return self
@@ -84,3 +111,20 @@ def as_rgb(image: Image.Image, background: str | tuple[int, int, int] = WHITE) -
     canvas = Image.new("RGB", image.size, background)
     canvas.paste(image, mask=image)
     return canvas
+
+
+def damaged(cause: object) -> InputError:
+    return InputError(f"its image data is damaged ({cause}). Copy or scan it again")
+
+
+def not_colour() -> InputError:
+    return InputError("it is not an 8- or 16-bit colour image: fluorescence and grey scans are not supported")
+
+
+def import_extra(module: str, extra: str) -> ModuleType:
+    try:
+        return import_module(module)
+    except ImportError as error:
+        raise InputError(
+            f"its format needs an extra package. Install it with: pip install 'slidemix[{extra}]'"
+        ) from error

@@ -43,23 +43,25 @@ def level0_tile_px(slide_mpp: tuple[float, float], tiling: TilingConfig) -> tupl
     return width, height
 
 
-def tile_grid(bounds: Region, tile: tuple[int, int], overlap: float) -> np.ndarray:
-    """Every whole tile's corner, counted from the corner of `bounds`."""
-    xs, ys = (
-        np.arange(0, extent - side + 1, max(1, round(side * (1 - overlap))))
-        for extent, side in zip((bounds.width, bounds.height), tile, strict=True)
-    )
-    if not len(xs) * len(ys):
+def tile_grid(slide: Slide, tile: tuple[int, int], overlap: float) -> np.ndarray:
+    """Every whole tile's corner, in raster order. Each scene's grid starts at its own corner."""
+    step_x, step_y = (max(1, round(side * (1 - overlap))) for side in tile)
+    axes = [
+        (np.arange(s.x, s.x + s.width - tile[0] + 1, step_x), np.arange(s.y, s.y + s.height - tile[1] + 1, step_y))
+        for s in slide.scenes
+    ]
+    if not (count := sum(len(xs) * len(ys) for xs, ys in axes)):
         raise InputError(f"it is smaller than one tile of {tile[0]} level-0 pixels. Use a smaller --tile-px")
-    if len(xs) * len(ys) > MAX_GRID_TILES:
+    if count > MAX_GRID_TILES:
         raise InputError(f"it would give over {MAX_GRID_TILES:,} tiles. Use a larger --tile-px or --mpp")
-    return np.stack(np.meshgrid(xs, ys), axis=-1).reshape(-1, 2)
+    grid = np.concatenate([np.stack(np.meshgrid(xs, ys), axis=-1).reshape(-1, 2) for xs, ys in axes])
+    return grid[np.lexsort(grid.T)]
 
 
 def plan_tiles(slide: Slide, slide_mpp: tuple[float, float], tiling: TilingConfig) -> TilePlan:
     bounds = slide.bounds
     tile = level0_tile_px(slide_mpp, tiling)
-    grid = tile_grid(bounds, tile, tiling.overlap)
+    grid = tile_grid(slide, tile, tiling.overlap) - (bounds.x, bounds.y)
     longest = max(bounds.width, bounds.height)
     downsample = max(1.0, longest / MASK_SIDE_PX, min(MASK_MPP / slide_mpp[0], tile[0] / 8))
     # Small slides are read finer than the mask needs, to give a thumbnail worth looking at.

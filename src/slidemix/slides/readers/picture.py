@@ -4,10 +4,11 @@ from collections.abc import Callable
 from functools import cached_property
 from pathlib import Path
 
+import simplejpeg
 from PIL import BmpImagePlugin, Image, JpegImagePlugin, PngImagePlugin
 
 from slidemix.errors import InputError
-from slidemix.slides.reader import WHITE, Slide, as_rgb
+from slidemix.slides.reader import WHITE, Slide, as_rgb, damaged
 
 MAX_PIXELS = 1_000_000_000
 
@@ -21,23 +22,27 @@ FORMATS: dict[str, Callable[[Path], Image.Image]] = {
 
 
 class PictureReader(Slide):
+    suffixes = tuple(FORMATS)
     downsamples = (1.0,)
 
     def __init__(self, path: Path) -> None:
-        self._image = FORMATS[path.suffix.lower()](path)
+        self._path, self._image = path, FORMATS[path.suffix.lower()](path)
         self.level0_size = width, height = self._image.size
         if width * height > MAX_PIXELS:
             self.close()
             raise InputError(f"it has over {MAX_PIXELS:,} pixels in one piece. Save it as a tiled TIFF")
         dpi_x, dpi_y = self._image.info.get("dpi", (0, 0))
         self.mpp = (25_400 / float(dpi_x), 25_400 / float(dpi_y)) if dpi_x and dpi_y else None
+        self.icc_profile = self._image.info.get("icc_profile")
 
     @cached_property
     def _pixels(self) -> Image.Image:
         try:
+            if self._image.format == "JPEG":  # Pillow paints over corrupt data
+                simplejpeg.decode_jpeg(self._path.read_bytes(), min_height=1, min_width=1, min_factor=8, strict=True)
             self._image.load()
-        except (OSError, SyntaxError) as error:
-            raise InputError(f"its image data is damaged ({error}). Copy or scan it again") from error
+        except (OSError, SyntaxError, ValueError) as error:
+            raise damaged(error) from error
         return self._image if self._image.mode == "RGB" else as_rgb(self._image)
 
     def read_level(self, level0_x: int, level0_y: int, level: int, size: tuple[int, int]) -> Image.Image:

@@ -1,15 +1,20 @@
-"""Scanners' formats, through OpenSlide."""
+"""Scanners' own formats, through OpenSlide."""
 
+from contextlib import suppress
 from pathlib import Path
 
 from openslide import OpenSlide, OpenSlideError
 from PIL import Image
 
-from slidemix.errors import InputError
-from slidemix.slides.reader import Region, Slide, as_rgb
+from slidemix.slides.reader import Region, Slide, as_rgb, damaged
 
 
 class OpenSlideReader(Slide):
+    suffixes = (
+        *(".svs", ".ndpi", ".vms", ".vmu", ".scn", ".mrxs", ".bif", ".svslide", ".avs", ".czi", ".dcm"),
+        *(".tif", ".tiff", ".btf"),
+    )
+
     def __init__(self, path: Path) -> None:
         self._slide = OpenSlide(path)
         self._properties = properties = dict(self._slide.properties)
@@ -18,6 +23,20 @@ class OpenSlideReader(Slide):
         self.downsamples = self._slide.level_downsamples
         x = properties.get("openslide.mpp-x")
         self.mpp = (float(x), float(properties.get("openslide.mpp-y", x))) if x else None
+        self.magnification = float(properties.get("openslide.objective-power", 0)) or None
+        with suppress(OSError):  # a profile that cannot be parsed is no profile
+            self.icc_profile = profile.tobytes() if (profile := self._slide.color_profile) else None
+
+    @classmethod
+    def open(cls, path: Path) -> Slide | None:
+        try:
+            return cls(path) if OpenSlide.detect_format(path) else None
+        except OpenSlideError as error:
+            raise ValueError(error) from error
+
+    @classmethod
+    def companions(cls, path: Path) -> list[Path]:
+        return sorted(path.with_suffix("").glob("[!.]*")) if path.suffix.lower() == ".mrxs" else []
 
     @property
     def bounds(self) -> Region:
@@ -28,7 +47,7 @@ class OpenSlideReader(Slide):
         try:
             return as_rgb(self._slide.read_region((level0_x, level0_y), level, size), self._background)
         except OpenSlideError as error:
-            raise InputError(f"its image data is damaged ({error}). Copy or scan it again") from error
+            raise damaged(error) from error
 
     def close(self) -> None:
         self._slide.close()
