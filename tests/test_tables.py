@@ -190,11 +190,13 @@ def test_data_frames_keep_their_index_and_whole_numbers():
 
 
 def test_numbers():
-    assert [number(text) for text in ("0,25", "-1.5e1", "7", "nan", "1,234.5", "")] == [0.25, -15, 7, None, None, None]
+    assert [number(text) for text in ("0,25", "-1.5e1", "7", "nan", "1,23.5", "")] == [0.25, -15, 7, None, None, None]
+    assert {number(text) for text in ("1,234.5", "1.234,5", "1\xa0234,5", "1'234.5")} == {1234.5}
     refuse_unclear_numbers("days", [("2", "1,25"), ("3", "1,250"), ("4", "n/a")])
     for cells, message in [
         (["12", "1,250"], "Row 1.*thousands"),
         (["12", "1.250"], "thousands"),
+        (["1,250.5", "1,250"], "Row 1.*thousands"),
         ([">90"], "not a number"),
     ]:
         with pytest.raises(SlidemixError, match=message):

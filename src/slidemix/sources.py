@@ -11,13 +11,14 @@ from typing import Literal
 from openslide import OpenSlide
 from PIL import Image
 
-from slidemix.errors import SlidemixError, some
+from slidemix.errors import InputError, SlidemixError, some
 from slidemix.files import FEATURE_FOLDER, MARKER, read_json
 from slidemix.progress import say
 from slidemix.slides.opening import readers, readers_for
 from slidemix.slides.readers.dicom import series_of
 from slidemix.status import InputStatus
 from slidemix.text import natural_order, refuse_formula, tidy
+from slidemix.vector_tables import is_vector_table, read_vector_table
 
 Kind = Literal["slides", "cells", "features"]
 
@@ -72,6 +73,8 @@ def find_sources(
     root = Path(os.path.abspath(root))  # noqa: PTH100  (resolving would rename linked slides)
     if not root.exists():
         raise SlidemixError(f"{root} does not exist. Give a slide, a feature file or a folder of them.")
+    if is_vector_table(root) and kind in (None, "features"):
+        return _vectors(root)
     files = _files_under(root, outside.resolve() if outside else None) if root.is_dir() else [root]
     kind = kind or _kind_of(files)
     if kind == "cells":
@@ -81,7 +84,7 @@ def find_sources(
     if not sources:
         raise SlidemixError(
             f"Found no {kind} in {root}. INPUT is a folder of slides, of per-patient folders of "
-            "cell images, or of feature files (.h5, .pt, .npy)."
+            "cell images, or of feature files (.h5, .pt, .npy); or one .npz, .csv or .parquet file of vectors."
         )
     _check_ids(sources)
     claimed = {file for source in sources for file in source.files}
@@ -91,6 +94,18 @@ def find_sources(
         if file not in claimed
     ]
     return Found(kind, root, sorted(sources, key=lambda source: natural_order(source.id)), passed_over)
+
+
+def _vectors(table: Path) -> Found:
+    try:
+        ids = read_vector_table(table).ids
+    except InputError as error:
+        raise SlidemixError(f"{table} cannot be read as features: {error}.") from error
+    sources = [Source(without_extension(name), table / part, (table,)) for part, name in ids.items()]
+    if not sources:
+        raise SlidemixError(f"{table} holds no vectors. It needs one for each case, under the case's id.")
+    _check_ids(sources)
+    return Found("features", table, sorted(sources, key=lambda source: natural_order(source.id)), [])
 
 
 def _files_under(root: Path, outside: Path | None) -> list[Path]:

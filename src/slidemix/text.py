@@ -9,6 +9,8 @@ from slidemix.errors import SlidemixError
 from slidemix.files import fingerprint
 
 _NUMBER = re.compile(r"[+-]?(\d+([.,]\d*)?|[.,]\d+)([eE][+-]?\d+)?")
+# Thousands separators that cannot be decimal marks: spaces, apostrophes, or a mark that recurs or precedes the other.
+_GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}(?![.,]\d{3}$)([.,'’\s])\d{3}(\1\d{3})*((?!\1)[.,]\d+)?")
 _INVISIBLE = dict.fromkeys(map(ord, "\ufeff\u200b\u200e\u200f\x1a"))
 _FULL_WIDTH = {ord(plain) + 0xFEE0: plain for plain in string.ascii_letters + string.digits + "+-._"}
 _PLAIN = _INVISIBLE | _FULL_WIDTH
@@ -21,8 +23,12 @@ def tidy(text: str) -> str:
 
 def number(text: str) -> float | None:
     """The number that a cell holds, with a decimal point or comma."""
-    text = text.replace("−", "-").replace("，", ",")
+    text = ungrouped(text.replace("−", "-").replace("，", ","))
     return float(text.replace(",", ".")) if _NUMBER.fullmatch(text) else None
+
+
+def ungrouped(text: str) -> str:
+    return text.replace(grouped[1], "") if (grouped := _GROUPED.fullmatch(text)) else text
 
 
 def spelling_key(text: str) -> str:

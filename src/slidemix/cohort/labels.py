@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 
 from slidemix.cohort.missing import reads_as_missing
 from slidemix.errors import SlidemixError, some, unknown
-from slidemix.text import natural_order, number, spelling_key
+from slidemix.text import natural_order, number, spelling_key, ungrouped
 
 _NEGATIVE = re.compile(r"-|wt|wild-?type|normal|benign|healthy|control|false|absent|low|none|no|neg.*|non.*|not.*")
 
@@ -57,7 +57,7 @@ def _in_order(names: Iterable[str]) -> list[str]:
 
 def refuse_unclear_numbers(column: str, cells: Sequence[tuple[str, str]]) -> None:
     """`cells` are (row, text) pairs of a column that must hold numbers."""
-    present = [(row, text) for row, text in cells if text and not reads_as_missing(text)]
+    present = [(row, ungrouped(text)) for row, text in cells if text and not reads_as_missing(text)]
     for row, text in present:
         if number(text) is None:
             raise SlidemixError(f"Row {row}: {text!r} in column {column!r} is not a number. Correct or clear it.")

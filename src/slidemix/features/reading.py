@@ -14,6 +14,8 @@ from slidemix.errors import InputError
 from slidemix.features import importers
 from slidemix.features.spec import FeatureSpec, Geometry, Origin
 from slidemix.features.writing import FORMAT_VERSION
+from slidemix.files import fingerprint
+from slidemix.vector_tables import is_vector_table, read_vector_table
 
 MAX_INSTANCES = 2_000_000
 MAX_VALUES = 2**32
@@ -50,7 +52,14 @@ def read_file(path: Path) -> tuple[Header, np.ndarray]:
 
 @contextmanager
 def _features(path: Path) -> Iterator[tuple[Header, h5py.Dataset | np.ndarray]]:
-    if _is_hdf5(path):
+    if is_vector_table(path.parent):
+        table = read_vector_table(path.parent)
+        if path.name not in table.vectors:
+            raise InputError("the table no longer has this id")
+        instances, width = _matrix_shape(table.vectors[path.name].shape)
+        named = f"columns {fingerprint(table.columns)[:8]}" if table.columns else None
+        yield Header(FeatureSpec(width=width, preprocessing=named), instances), table.vectors[path.name].copy()
+    elif _is_hdf5(path):
         with _opened(path) as file:
             dataset = _dataset(file)
             yield _header(file, dataset), dataset
@@ -92,7 +101,7 @@ def read_picture(path: Path, name: str) -> Image.Image | None:
 
 
 def _is_hdf5(path: Path) -> bool:
-    return path.suffix.lower() in (".h5", ".hdf5")
+    return path.suffix.lower() in (".h5", ".hdf5") and not is_vector_table(path.parent)
 
 
 @contextmanager

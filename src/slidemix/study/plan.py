@@ -6,7 +6,7 @@ from pathlib import Path
 
 from slidemix.cohort.matching import Entry, match, read_cohort_table
 from slidemix.cohort.tables import Table, TableLike
-from slidemix.errors import SlidemixError
+from slidemix.errors import SlidemixError, some
 from slidemix.progress import say
 from slidemix.sources import Found, Kind, Source, find_sources
 from slidemix.status import InputStatus
@@ -14,6 +14,7 @@ from slidemix.study.config import StudyConfig
 from slidemix.study.labelling import keep_labelled, make_tasks
 from slidemix.tasks.classification import Classification
 from slidemix.tasks.targets import Tasks
+from slidemix.vector_tables import is_vector_table, read_vector_table
 
 
 @dataclass(frozen=True)
@@ -42,7 +43,13 @@ class Plan:
 
 def find_inputs(input: str | Path, table: Table | None, kind: Kind | None, out: Path | None = None) -> Found:
     names = set() if table is None else set(table.cells.to_numpy().ravel())
-    return find_sources(Path(input), kind, names=names, outside=out)
+    found = find_sources(Path(input), kind, names=names, outside=out)
+    if table and is_vector_table(found.root) and (both := [*filter(table.find, read_vector_table(found.root).columns)]):
+        raise SlidemixError(
+            f"{found.root.name} and {table.name} both have the columns {some(both)}, so the features might include the "
+            "label. Keep only the id and the features in the first, or number the features' headings, as f0, f1, f2."
+        )
+    return found
 
 
 def plan_study(
