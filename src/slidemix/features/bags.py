@@ -14,6 +14,7 @@ from slidemix.features.reading import Header, read_file
 from slidemix.files import fingerprint
 
 CHUNK_VALUES = 2**18  # what stays in a core's cache
+EXACT_INSTANCES = 1024  # up to here, sums in float64 cost nothing that counts
 
 
 class FeatureFile(BaseModel):
@@ -84,6 +85,8 @@ class Moments:
 
     @classmethod
     def of(cls, x: np.ndarray) -> "Moments":
+        if len(x) <= EXACT_INSTANCES:
+            return cls(len(x), x.mean(0, dtype=float), x.var(0, dtype=float))
         parts, step = [], max(1, CHUNK_VALUES // x.shape[1])
         for start in range(0, len(x), step):
             # Sums about the first row lose nothing in float32, however far the features lie from zero.
