@@ -43,9 +43,8 @@ def score(experiment: Experiment) -> Scores:
 
     def compare_experts(rows: list[int], bags: BagBatch) -> None:
         for name, own in compared.items():
-            chosen = [i for i, row in enumerate(rows) if row in own]
-            for experts in learners[name].experts(bags.select(chosen)) if chosen else ():
-                if len(experts) > 1:
+            for i, row in enumerate(rows):
+                if row in own and len(experts := learners[name].experts(bags.select([i]))) > 1:
                     a, b = experts[0].attention, experts[1].attention
                     pairs.append([divergence(a, b), *top_overlaps(a, b)])
 

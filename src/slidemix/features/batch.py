@@ -1,13 +1,15 @@
 """Bags of any lengths, packed into one matrix: the one form that they have between their files and a model."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
 from torch import Tensor
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -65,6 +67,22 @@ class BagBatch:
         """Which of its bag's files each instance comes from: ΣN."""
         return self.places[:, 2].long()
 
+    @cached_property
+    def _shared(self) -> dict[Hashable, Any]:
+        return {}
+
+    def shared(self, key: Hashable, compute: Callable[[], T]) -> T:
+        """Something derived from the features, computed once for all the models that ask this batch for it."""
+        if key not in self._shared:
+            self._shared[key] = compute()
+        return self._shared[key]
+
+    def alike(self, **changes: Any) -> "BagBatch":
+        """A copy with the same features, which therefore shares what was derived from them."""
+        copy = replace(self, **{"build": lambda: self.x} | changes)
+        vars(copy)["_shared"] = self._shared
+        return copy
+
     def split(self, rows: Tensor | None = None) -> tuple[Tensor, ...]:
         """Each bag's part of `rows`, by default of `x`."""
         rows = self.x if rows is None else rows
@@ -77,9 +95,8 @@ class BagBatch:
         def sent(x: Tensor | None) -> Tensor | None:
             return None if x is None else sent_to(device, x)
 
-        return replace(
-            self,
-            build=lambda: sent_to(device, self.x),
+        return self.alike(
+            build=lambda: self.shared(device, lambda: sent_to(device, self.x)),
             locate=lambda: sent_to(device, self.places),
             case_inputs=sent(self.case_inputs),
             gains=sent(self.gains),
@@ -88,7 +105,7 @@ class BagBatch:
     def select(self, chosen: Sequence[int]) -> "BagBatch":
         """Some of the bags."""
         if list(chosen) == list(range(len(self))):
-            return replace(self, build=lambda: self.x, plan=None)
+            return self.alike(plan=None)
 
         def of_chosen(rows: Tensor) -> Tensor:
             parts = self.split(rows)
@@ -117,16 +134,33 @@ class BagBatch:
         """ΣN logits to B × ΣN weights. Each row sums to 1 over its own bag, so `weights @ h` pools."""
         if len(self) == 1:
             return precise(logits).softmax(0)[None]
-        own = self.owners(logits.device) == torch.arange(len(self), device=logits.device)[:, None]
-        return precise(logits).where(own, -torch.inf).softmax(dim=1)
+        return precise(logits).where(self._membership(logits.device), -torch.inf).softmax(dim=1)
+
+    def _membership(self, device: torch.device) -> Tensor:
+        return self.owners(device) == torch.arange(len(self), device=device)[:, None]
+
+    @property
+    def is_even(self) -> bool:
+        """Whether the bags are of one length, and so are B × N × D without padding."""
+        return len(set(self.lengths)) == 1
+
+    def attend(self, logits: Tensor, rows: Tensor) -> Tensor:
+        """Pool ΣN × H rows under A sets of attention logits, ΣN × A: B × A × H."""
+        if self.is_even:
+            weights = precise(logits).T.unflatten(1, (len(self), -1)).softmax(2).transpose(0, 1)
+            return weights.to(rows.dtype) @ rows.unflatten(0, (len(self), -1))
+        own = self._membership(logits.device)[:, None]
+        return precise(logits).T.where(own, -torch.inf).softmax(2).to(rows.dtype) @ rows
 
     def max(self, rows: Tensor) -> Tensor:
-        if len(self) == 1:
-            return rows.amax(0, keepdim=True)
+        if self.is_even:
+            return rows.unflatten(0, (len(self), -1)).amax(1)
         owners = self.owners(rows.device)[:, None].expand_as(rows)
         return rows.new_full((len(self), rows.shape[1]), -torch.inf).scatter_reduce(0, owners, rows, "amax")
 
     def mean(self, rows: Tensor) -> Tensor:
+        if self.is_even:
+            return rows.unflatten(0, (len(self), -1)).mean(1)
         return self.softmax(rows.new_zeros(len(rows))).to(rows.dtype) @ rows
 
 

@@ -17,9 +17,11 @@ from slidemix.features.bags import Bag, FeatureFile, Moments, bag_name, bag_size
 from slidemix.features.batch import BagBatch, joined
 from slidemix.features.fair_sample import BagSample, even_sample
 from slidemix.features.reading import Header
+from slidemix.features.sampling import KEPT_INSTANCES, sample_instances
 
-KEPT_INSTANCES = 512
 ALIGNMENT = 64
+RANKED_ABOVE = 64  # smaller files are never cut down by rank
+ROUNDING = 0.01  # of a feature's spread: what half precision may cost
 
 
 @dataclass(frozen=True)
@@ -29,6 +31,13 @@ class Stored:
     offset: int
     shape: tuple[int, ...]
     dtype: str
+
+
+def _compact(x: np.ndarray, variance: np.ndarray) -> np.ndarray:
+    """In half precision, unless the features are too large, too small or too far from zero for it."""
+    exact = torch.from_numpy(x)
+    half = exact.half()
+    return half.numpy() if float((half - exact).abs().mean()) <= ROUNDING * np.sqrt(variance).mean() else x
 
 
 @dataclass
@@ -43,9 +52,18 @@ class WorkingSetWriter:
         rows = file.rows(header)
         fair = {"fair_sample": even_sample(features, rows)}
         moments = Moments.of(features[rows] if file.dropped else features)
-        arrays = {"mean": moments.mean, "variance": moments.variance}
-        if len(rows) <= KEPT_INSTANCES:
-            arrays |= {"features": features[rows], "places": places_of(header, rows)}
+        ranks = np.zeros(len(rows), np.int16)
+        if len(rows) > RANKED_ABOVE:
+            kept, ranks = sample_instances(projected[rows])
+            rows = rows[kept]
+        sample = features[rows] if len(rows) == moments.count else _compact(features[rows], moments.variance)
+        arrays = {
+            "mean": moments.mean,
+            "variance": moments.variance,
+            "features": sample,
+            "places": places_of(header, rows),
+            "ranks": ranks,
+        }
         with self._lock, self.path.open("ab") as out:
             self.arrays[file.id] = {}
             for name, array in (arrays | fair).items():
@@ -109,19 +127,26 @@ class WorkingSet:
 
     def whole(self, row: int) -> BagBatch:
         """Every instance of a bag. A large one is read from its files."""
-        if not self.is_whole(row):
-            return read_bag(self.bags[row])
+        return self.kept(row) if self.is_whole(row) else read_bag(self.bags[row])
+
+    @cached_property
+    def kept_sizes(self) -> list[int]:
+        return [sum(min(file.size, KEPT_INSTANCES) for file in bag) for bag in self.bags]
+
+    def kept(self, row: int) -> BagBatch:
+        """The instances that stand for a bag in training: all those of a small file, and a sample of a large one."""
         bag = self.bags[row]
 
         def places() -> torch.Tensor:
-            return joined(
-                [
-                    torch.from_numpy(self._array(f, "places") + np.array([0, 0, i], np.float32))
-                    for i, f in enumerate(bag)
-                ]
-            )
+            own = [self._array(file, "places") + np.array([0, 0, i], np.float32) for i, file in enumerate(bag)]
+            return torch.from_numpy(np.concatenate(own))
 
         def features() -> torch.Tensor:
             return joined([torch.from_numpy(self._array(file, "features")) for file in bag])
 
-        return BagBatch(features, (self.sizes[row],), places, names=(self.names[row],))
+        name = self.names[row] + ("" if self.is_whole(row) else " sampled")
+        return BagBatch(features, (self.kept_sizes[row],), places, names=(name,))
+
+    def ranks(self, row: int) -> np.ndarray:
+        """For each kept instance, how early it comes among its file's most diverse."""
+        return np.concatenate([self._array(file, "ranks") for file in self.bags[row]])

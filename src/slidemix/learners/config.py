@@ -29,6 +29,9 @@ class TrainingConfig(Config):
     least_kept: float = option(1.0, "The least share of a small bag that a step sees.", advanced=True, gt=0, le=1)
     most_kept: float = option(1.0, "The greatest share of a small bag that a step sees.", advanced=True, gt=0, le=1)
     subsample_up_to: int = option(128, "The size up to which a bag counts as small.", advanced=True, gt=0)
+    step_instances: int = option(
+        0, "The most instances of a bag that a step sees; 0 trains on whole bags.", advanced=True, ge=0
+    )
     feature_dropout: float = option(
         0.0, "The share of features that a step hides from a bag.", advanced=True, ge=0, lt=1
     )
@@ -43,6 +46,8 @@ RECIPES: Mapping[str, Mapping[str, Any]] = {
         "width": 128,
         "attention_width": 64,
         "peaks": "auto",
+        "shared_projection": True,
+        "step_instances": 256,
         "learning_rate": 7e-4,
         "step_bags": 32,
         "least_steps": 8,
@@ -72,13 +77,15 @@ RECIPES: Mapping[str, Mapping[str, Any]] = {
     },
 }
 
-# With all but a few hundred parameters frozen: a far higher rate, and whole bags, whose keys are computed once.
+# With all but a few hundred parameters frozen: a far higher rate, and the same instances at every step,
+# whose keys are computed once.
 FROZEN_RECIPES: Mapping[str, Mapping[str, Any]] = {
     "default": {
         "learning_rate": 5e-3,
         "step_bags": 16,
         "least_kept": 1.0,
         "most_kept": 1.0,
+        "step_instances": 4096,
         "feature_dropout": 0,
     },
 }

@@ -110,8 +110,8 @@ class Learner(ABC):
         """A learner whose models can share work overrides this."""
         return [learner.fit(own) for learner, own in zip(learners, data, strict=True)]
 
-    def experts(self, bags: BagBatch) -> list[list[Expert]]:
-        """Each bag's chosen experts, for a learner that has any."""
+    def experts(self, bag: BagBatch) -> list[Expert]:
+        """One bag's chosen experts, for a learner that has any."""
         return []
 
     def count_parameters(self) -> dict[str, int]:

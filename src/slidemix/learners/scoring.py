@@ -8,14 +8,16 @@ from slidemix.features.batch import BagBatch, grouped
 from slidemix.learners.learner import Learner, Outputs
 from slidemix.progress import progress
 
-READ_INSTANCES, READ_BAGS = 8192, 256
+READ_INSTANCES, READ_BAGS, ALONE_ABOVE = 32768, 1024, 768
 
 Reader = Callable[[int], BagBatch]
 Visitor = Callable[[list[int], BagBatch], None]
 
 
 def read_in_groups(read: Reader, sizes: Sequence[int], rows: Sequence[int]) -> Iterator[tuple[list[int], BagBatch]]:
-    groups = [[rows[i] for i in group] for group in grouped([sizes[row] for row in rows], READ_INSTANCES, READ_BAGS)]
+    """A large bag goes alone, so that the learners share what they derive from it."""
+    lengths = [READ_INSTANCES if sizes[row] > ALONE_ABOVE else sizes[row] for row in rows]
+    groups = [[rows[i] for i in group] for group in grouped(lengths, READ_INSTANCES, READ_BAGS)]
     return ahead(lambda group: (group, BagBatch.join([read(row) for row in group])), groups)
 
 

@@ -2,7 +2,11 @@
 
 from collections.abc import Iterable
 
+from torch import nn
+
 from slidemix.errors import SlidemixError, unknown
+from slidemix.models.aggregators.abmil import Abmil
+from slidemix.models.fused_mixture import FusedMixture
 from slidemix.models.config import ModelConfig
 from slidemix.models.ensemble import Concatenation, Ensemble
 from slidemix.models.mixture import Mixture
@@ -31,6 +35,8 @@ def parse_name(config: ModelConfig, others: Iterable[str] = ()) -> tuple[str | N
 
 def build(config: ModelConfig, in_features: int, outputs: int) -> BagModel:
     combination, names = parse_name(config)
+    if combination == "moa" and config.shared_projection and set(names) == {"abmil"} and not config.frozen_experts:
+        return _shared_mixture(config, len(names), in_features, outputs)
     experts = [AGGREGATORS[name](in_features, outputs, config) for name in names]
     if combination is None:
         return BagModel(experts[0], in_features, outputs)
@@ -40,3 +46,11 @@ def build(config: ModelConfig, in_features: int, outputs: int) -> BagModel:
         router = Router(in_features, config.width, len(experts), config.router)
         return BagModel(Mixture(experts, router, config), in_features, outputs)
     return BagModel({"ensemble": Ensemble, "concat": Concatenation}[combination](experts), in_features, outputs)
+
+
+def _shared_mixture(config: ModelConfig, count: int, in_features: int, outputs: int) -> BagModel:
+    experts = [Abmil(config.width, outputs, config) for _ in range(count)]
+    router = Router(config.width, config.width, count, config.router)
+    for part in (*experts, router):
+        part.project = nn.Sequential()
+    return BagModel(FusedMixture(experts, router, config), in_features, outputs, nn.Linear(in_features, config.width))

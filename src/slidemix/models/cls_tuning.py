@@ -65,7 +65,8 @@ def cls_tuned(base: BagModel, outputs: int, config: TuningConfig) -> BagModel:
     """A copy of `base` ready for tuning to `outputs` new outputs, with the base's feature scaling."""
     aggregator = deepcopy(base.aggregator)
     aggregator = Frozen(aggregator) if config.tuning == "head-only" else _tunable(aggregator, config)
-    model = BagModel(aggregator, len(base.centre), outputs)
+    stem = base.stem and deepcopy(base.stem).requires_grad_(config.tuning == "joint")
+    model = BagModel(aggregator, len(base.centre), outputs, stem)
     model.centre.copy_(base.centre)
     model.scale.copy_(base.scale)
     model.inherits_scaling = True

@@ -27,6 +27,7 @@ class MixtureConfig(Config):
     router: Literal["linear", "mlp"] = option("linear", "The router's last layers.", advanced=True)
     balance: float = option(0.01, "The weight of the loss that evens out the experts' use.", advanced=True, ge=0)
     gumbel: bool = option(True, "Add Gumbel noise to the router in training.", advanced=True)
+    shared_projection: bool = option(False, "The router and ABMIL experts share their first layer.", advanced=True)
     frozen_experts: int = option(0, "Experts that stay as they were initialised.", advanced=True, ge=0)
 
 

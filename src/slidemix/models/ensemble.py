@@ -40,20 +40,20 @@ class Ensemble(Aggregator):
 
     def forward(self, bags: BagBatch, scores: bool = False) -> Pooled:
         weights = self._equal_weights(bags)
-        return self.consult(bags, weights, [list(range(len(bags)))] * len(self.experts), scores)
+        return self.consult(bags, weights, torch.ones(weights.shape), scores)
 
     def _equal_weights(self, bags: BagBatch) -> Tensor:
         return next(self.parameters()).new_full((len(bags), len(self.experts)), 1 / len(self.experts))
 
-    def consult(self, bags: BagBatch, weights: Tensor, sent: list[list[int]], scores: bool) -> Pooled:
-        """Run each expert once, on all the bags `sent` to it."""
+    def consult(self, bags: BagBatch, weights: Tensor, chosen: Tensor, scores: bool) -> Pooled:
+        """Run each expert once, on all the bags that have `chosen` it: B × A."""
         embeddings = weights.new_zeros(len(bags), len(self.experts), self.expert_width)
         maps = weights.new_full((len(self.experts), sum(bags.lengths)), torch.nan) if scores else None
         consulted = []
-        for index, chosen in enumerate(sent):
-            if chosen:
-                rows = sent_to(weights.device, torch.tensor(chosen))
-                pooled = _ask(self.experts[index], bags.select(chosen), scores)
+        for index, column in enumerate(chosen.T.tolist()):
+            if sent := [bag for bag, is_sent in enumerate(column) if is_sent]:
+                rows = sent_to(weights.device, torch.tensor(sent))
+                pooled = _ask(self.experts[index], bags.select(sent), scores)
                 embeddings[rows, index] = self.to_width[index](pooled.embedding).to(embeddings.dtype)
                 consulted.append(Consulted(index, rows, pooled))
                 if maps is not None and pooled.attention is not None:

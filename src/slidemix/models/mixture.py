@@ -52,9 +52,7 @@ class Mixture(Ensemble):
     def forward(self, bags: BagBatch, scores: bool = False) -> Pooled:
         logits = self.router(bags)
         p, chosen, weights = self.gate(logits + (bags.plan.noise if bags.plan else self.gate.noise(logits)))
-        columns = (bags.plan.chosen if bags.plan else chosen).T.tolist()
-        sent = [[bag for bag, is_sent in enumerate(column) if is_sent] for column in columns]
-        pooled = self.consult(bags, weights, sent, scores)
+        pooled = self.consult(bags, weights, bags.plan.chosen if bags.plan else chosen, scores)
         usage = bags.plan.usage if bags.plan else chosen.mean(0)
         pooled.kept["balance"] = len(self.experts) * (p * usage).sum(1)  # its mean is A · Σ fᵢPᵢ
         return pooled

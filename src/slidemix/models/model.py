@@ -1,14 +1,15 @@
-"""A whole model: feature scaling, an aggregator and a linear head."""
+"""A whole model: feature scaling, perhaps a shared projection, an aggregator and a linear head."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from slidemix.features.batch import BagBatch, sent_to
+from slidemix.features.batch import BagBatch
 from slidemix.models.aggregator import Aggregator, Pooled
+from slidemix.models.scaling import floored, scaled, scaled_and_projected
 
 
 @dataclass(frozen=True)
@@ -18,15 +19,18 @@ class Output:
 
 
 class BagModel(nn.Module):
-    """Call it on a list of N × D tensors and read `.logits`."""
+    """Call it on a list of N × D tensors and read `.logits`.
+
+    A `stem` is a first projection that all the experts and the router share. They then see its ReLU units.
+    """
 
     centre: Tensor
     scale: Tensor
     training_mean: Tensor  # what evidence is measured from, whether or not features are centred
 
-    def __init__(self, aggregator: Aggregator, in_features: int, outputs: int) -> None:
+    def __init__(self, aggregator: Aggregator, in_features: int, outputs: int, stem: nn.Linear | None = None) -> None:
         super().__init__()
-        self.aggregator = aggregator
+        self.stem, self.aggregator = stem, aggregator
         self.head = nn.Linear(aggregator.width, outputs)
         self.inherits_scaling = False
         self.register_buffer("centre", torch.zeros(in_features))
@@ -38,29 +42,33 @@ class BagModel(nn.Module):
         self.training_mean.copy_(mean)
         if standardise and not self.inherits_scaling:
             self.centre.copy_(mean)
-            # A feature that barely varied in training must not explode when it does later.
-            self.scale.copy_(1 / std.clamp(min=max(1e-2 * float(std.mean()), 1e-12)))
+            self.scale.copy_(1 / floored(std))
 
-    def _scaled(self, bags: BagBatch) -> BagBatch:
-        def scaled(x: Tensor) -> Tensor:
-            device = x.device.type
-            # Cast here once, and not again in every expert.
-            dtype = torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else self.scale.dtype
-            if bags.gains is None and x.is_cpu and not (self.centre.any() or (self.scale != 1).any()):
-                return x.to(dtype)  # spares a copy of the bag
-            scale = self.scale if bags.gains is None else self.scale * sent_to(x.device, bags.gains)
-            is_per_bag = scale.ndim > 1 and len(bags) > 1
-            return (x - self.centre).mul_(scale[bags.owners(x.device)] if is_per_bag else scale).to(dtype)
+    def entry(self, bags: BagBatch) -> Tensor:
+        """The part of the model that is linear in the features: the scaling, and the stem before its ReLU."""
+        if self.stem is None:
+            return scaled(bags, self.centre, self.scale)
+        if self.training or bags.gains is not None or bags.x.requires_grad:
+            return self.stem(scaled(bags, self.centre, self.scale))
+        return scaled_and_projected(bags, self.centre, self.scale, self.stem)
 
-        return bags.map(scaled)
+    def _prepared(self, bags: BagBatch, entry: Tensor | None = None) -> BagBatch:
+        def build() -> Tensor:
+            if entry is not None:
+                return entry if self.stem is None else entry.relu()
+            return self.entry(bags) if self.stem is None else self.entry(bags).relu_()
 
-    def forward(self, bags: BagBatch | Sequence[Tensor], scores: bool = False) -> Output:
-        pooled = self.aggregator(self._scaled(bags if isinstance(bags, BagBatch) else BagBatch.pack(bags)), scores)
+        return replace(bags, build=build)
+
+    def forward(self, bags: BagBatch | Sequence[Tensor], scores: bool = False, entry: Tensor | None = None) -> Output:
+        """`entry` is `self.entry(bags)`, for a caller who wants the gradient there."""
+        bags = bags if isinstance(bags, BagBatch) else BagBatch.pack(bags)
+        pooled = self.aggregator(self._prepared(bags, entry), scores)
         with torch.autocast(self.centre.device.type, enabled=False):
             return Output(self.head(pooled.embedding.to(self.centre.dtype)), pooled)
 
     def plan_step(self, micro_batches: Iterable[BagBatch]) -> Sequence[Any] | None:
-        return self.aggregator.plan_step(map(self._scaled, micro_batches))
+        return self.aggregator.plan_step(map(self._prepared, micro_batches))
 
     def loss(self, output: Output, task_loss: Tensor, classes: Tensor | None = None) -> Tensor:
         """Per bag: the task's loss with the aggregator's own."""

@@ -8,8 +8,20 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from slidemix.features.batch import BagBatch
 from slidemix.learners.config import TrainingConfig
+from slidemix.learners.neural.batches import TrainingBags
+
+ALWAYS_SHOWN = 3 / 8  # of a step's instances are the bag's most diverse, so that a rare lesion is never left out
+SHAPES = 8  # sizes of a step between one power of two and the next
+
+
+def _round_down(kept: dict[int, np.ndarray], total: int, rng: np.random.Generator) -> None:
+    """oneDNN compiles a kernel for each new shape, which takes longer than a small step. So few shapes are used."""
+    lengths = np.array([len(own) for own in kept.values()])
+    if len(set(lengths)) > 1:
+        excess = min(total % max(1, 2 ** (total.bit_length() - 1) // SHAPES), (lengths - 1).sum())
+        for row, dropped in zip(kept, rng.multivariate_hypergeometric(lengths - 1, excess), strict=True):
+            kept[row] = kept[row][dropped:]
 
 
 @dataclass(frozen=True)
@@ -19,24 +31,24 @@ class BagAugmentation:
 
     @classmethod
     def draw(
-        cls, sizes: Mapping[int, int], features: int, config: TrainingConfig, rng: np.random.Generator
+        cls, bags: TrainingBags, rows: Sequence[int], features: int, config: TrainingConfig, rng: np.random.Generator
     ) -> "BagAugmentation":
         """A feature is hidden from the whole bag: hidden per instance, it would survive pooling."""
-        kept = {}
-        for row, size in sizes.items():
+        kept, most = {}, config.step_instances
+        for row in rows:
+            size = bags.sizes[row]
             if config.least_kept < 1 and size <= config.subsample_up_to:
                 share = rng.uniform(config.least_kept, max(config.least_kept, config.most_kept))
-                kept[row] = np.sort(rng.permutation(size)[: ceil(share * size)])
+                kept[row] = rng.permutation(size)[: min(ceil(share * size), most or size)]
+            elif most and size > most:
+                always, rest = np.split(bags.oddest_first(row), [int(ALWAYS_SHOWN * most)])
+                kept[row] = np.concatenate([rng.permutation(rest)[: most - len(always)], always])
+        _round_down(kept, sum(len(kept[row]) if row in kept else bags.sizes[row] for row in rows), rng)
+        kept = {row: np.sort(own) for row, own in kept.items()}
         if not config.feature_dropout:
             return cls(kept)
-        shown = rng.random((len(sizes), features), np.float32) >= config.feature_dropout
-        return cls(kept, dict(zip(sizes, shown / np.float32(1 - config.feature_dropout), strict=True)))
-
-    def alters(self, rows: Sequence[int]) -> bool:
-        return bool(self.gains or self.kept.keys() & rows)
-
-    def instances(self, row: int, bag: BagBatch) -> BagBatch:
-        return bag.take(torch.from_numpy(self.kept[row]), [len(self.kept[row])]) if row in self.kept else bag
+        shown = rng.random((len(rows), features), np.float32) >= config.feature_dropout
+        return cls(kept, dict(zip(rows, shown / np.float32(1 - config.feature_dropout), strict=True)))
 
     def stacked_gains(self, rows: Sequence[int]) -> Tensor | None:
         return torch.from_numpy(np.stack([self.gains[row] for row in rows])) if self.gains else None

@@ -1,26 +1,68 @@
 """From cases to packed micro-batches on the device."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 
+import numpy as np
 import torch
+from torch import Tensor
 
 from slidemix.execution.threads import ahead
-from slidemix.features.batch import BagBatch
+from slidemix.features.batch import BagBatch, joined, sent_to
 from slidemix.features.working_set import WorkingSet
-from slidemix.learners.neural.augmentation import BagAugmentation
+
+DEVICE_SHARE = 0.4  # of a GPU's free memory may hold the working set
+GATHERED_BYTES = 2**26  # up to here, a CPU too is quicker with one matrix of all the bags
 
 
-def micro_batches(
-    bags: WorkingSet, groups: Sequence[list[int]], device: torch.device, augmentation: BagAugmentation | None = None
-) -> Iterator[BagBatch]:
-    """The next group is read while this one is computed."""
-    augmentation = augmentation or BagAugmentation()
+@dataclass
+class TrainingBags:
+    """The bags as a network trains on them: their kept instances, or the `whole` bags."""
 
-    def load(group: list[int]) -> BagBatch:
-        batch = BagBatch.join([augmentation.instances(row, bags.whole(row)) for row in group])
-        names = None if augmentation.alters(group) else batch.names
-        return replace(batch, names=names, gains=augmentation.stacked_gains(group)).to(device)
+    working_set: WorkingSet
+    rows: Sequence[int]
+    device: torch.device
+    whole: bool
+    _orders: dict[int, np.ndarray] = field(default_factory=dict)
 
-    is_at_hand = all(bags.is_whole(row) for group in groups for row in group)
-    return map(load, groups) if is_at_hand else ahead(load, groups)
+    def __post_init__(self) -> None:
+        self.sizes = self.working_set.sizes if self.whole else self.working_set.kept_sizes
+        self._bag = self.working_set.whole if self.whole else self.working_set.kept
+        self._on_disk = self.whole and not all(map(self.working_set.is_whole, self.rows))
+        ends = np.cumsum([self.sizes[row] for row in self.rows])
+        self._starts = {row: end - self.sizes[row] for row, end in zip(self.rows, ends, strict=True)}
+        room = DEVICE_SHARE * torch.cuda.mem_get_info(self.device)[0] if self.device.type == "cuda" else GATHERED_BYTES
+        fits = not self._on_disk and 4 * ends[-1] * self.working_set.means.shape[1] <= room
+        self._resident = joined([self._bag(row).x.to(self.device) for row in self.rows]) if fits else None
+
+    def oddest_first(self, row: int) -> np.ndarray:
+        if row not in self._orders:
+            self._orders[row] = np.argsort(self.working_set.ranks(row), kind="stable")
+        return self._orders[row]
+
+    def batch(self, rows: Sequence[int], kept: Mapping[int, np.ndarray], gains: Tensor | None = None) -> BagBatch:
+        """`kept` holds the instances to take, for the bags that are cut down."""
+        bags = [self._bag(row) for row in rows]
+        taken = [kept[row] if row in kept else np.arange(self.sizes[row]) for row in rows]
+
+        def gathered(part: Callable[[BagBatch], Tensor]) -> Tensor:
+            own = [
+                part(bag).index_select(0, torch.from_numpy(kept[row])) if row in kept else part(bag)
+                for row, bag in zip(rows, bags, strict=True)
+            ]
+            return sent_to(self.device, joined(own))
+
+        def features() -> Tensor:
+            if self._resident is None:
+                return gathered(lambda bag: bag.x)
+            positions = np.concatenate([own + self._starts[row] for row, own in zip(rows, taken, strict=True)])
+            return self._resident.index_select(0, sent_to(self.device, torch.from_numpy(positions)))
+
+        is_altered = gains is not None or any(row in kept for row in rows)
+        names = None if is_altered else tuple(name for bag in bags for name in bag.names or ())
+        lengths = tuple(map(len, taken))
+        return BagBatch(features, lengths, lambda: gathered(lambda bag: bag.places), names=names, gains=gains)
+
+    def each(self, load: Callable[[list[int]], BagBatch], groups: Sequence[list[int]]) -> Iterator[BagBatch]:
+        """From disk, the next group is read while this one is computed."""
+        return ahead(load, groups) if self._on_disk else map(load, groups)

@@ -1,10 +1,10 @@
 """A network's outputs for many bags, and its scores for one bag's instances."""
 
-from contextlib import nullcontext
-
 import numpy as np
 import torch
+from torch import Tensor
 
+from slidemix.errors import SlidemixError
 from slidemix.execution.hardware import Hardware
 from slidemix.features.batch import BagBatch, grouped
 from slidemix.learners.learner import Expert, InstanceScores, Outputs
@@ -14,42 +14,78 @@ from slidemix.models.model import BagModel
 PACKED_INSTANCES = 1024
 
 
+def too_large(instances: int, hardware: Hardware) -> SlidemixError:
+    return SlidemixError(
+        f"A bag of {instances:,} instances does not fit on {hardware.device}. "
+        "Use a lighter --model, fewer --workers, or --device cpu."
+    )
+
+
 @torch.no_grad()
-def predict(model: BagModel, bags: BagBatch, hardware: Hardware) -> Outputs:
+def forward(model: BagModel, bags: BagBatch, hardware: Hardware) -> Outputs:
+    """A batch that does not fit on the device is halved, and one that overflows float16 is done again in float32."""
+    try:
+        with hardware.autocast():
+            output = model.eval()(bags.to(hardware.device))
+    except torch.OutOfMemoryError as error:
+        if len(bags) == 1:
+            raise too_large(bags.lengths[0], hardware) from error
+        output = None  # leaving the handler frees what the attempt held
+    if output is None:
+        halves = np.array_split(np.arange(len(bags)), 2)
+        return Outputs.join([forward(model, bags.select(half.tolist()), hardware) for half in halves])
+    if hardware.dtype == torch.float16 and not output.logits.isfinite().all():
+        return forward(model, bags, Hardware(hardware.device))
+    arrays = output.logits, output.pooled.embedding, output.pooled.expert_weights
+    return Outputs(*(array.float().cpu().numpy() for array in arrays if array is not None))
+
+
+def _for_bags_of(instances: int, hardware: Hardware) -> Hardware:
     """Only bags large enough to go alone use half precision, so a case's result never depends on its neighbours."""
-    model.eval()
-    parts = []
-    for group in grouped(bags.lengths, PACKED_INSTANCES):
-        own = bags.select(group).to(hardware.device)
-        with hardware.autocast() if own.lengths[0] > PACKED_INSTANCES else nullcontext():
-            output = model(own)
-        arrays = output.logits, output.pooled.embedding, output.pooled.expert_weights
-        parts.append(Outputs(*(array.float().cpu().numpy() for array in arrays if array is not None)))
-    outputs = Outputs.join(parts)
-    overflowed = hardware.dtype == torch.float16 and not np.isfinite(outputs.logits).all()
-    return predict(model, bags, Hardware(hardware.device)) if overflowed else outputs
+    return hardware if instances > PACKED_INSTANCES else Hardware(hardware.device)
 
 
-def chosen_experts(pooled: Pooled, bags: BagBatch) -> list[list[Expert]]:
-    """Per bag, the heaviest first."""
+def predict(model: BagModel, bags: BagBatch, hardware: Hardware) -> Outputs:
+    groups = [bags.select(group) for group in grouped(bags.lengths, PACKED_INSTANCES)]
+    return Outputs.join([forward(model, own, _for_bags_of(own.lengths[0], hardware)) for own in groups])
+
+
+def _chosen_experts(pooled: Pooled) -> list[Expert]:
+    """Of one bag, the heaviest first."""
     if pooled.expert_weights is None or pooled.expert_attention is None:
-        return [[] for _ in bags.lengths]
-    chosen = []
-    for maps, weights in zip(bags.split(pooled.expert_attention.T.cpu()), pooled.expert_weights.tolist(), strict=True):
-        experts = [Expert(i, *own) for i, own in enumerate(zip(weights, maps.T.numpy(), strict=True))]
-        chosen.append(sorted((e for e in experts if not np.isnan(e.attention[0])), key=lambda e: -e.weight))
-    return chosen
+        return []
+    maps, weights = pooled.expert_attention.cpu().numpy(), pooled.expert_weights[0].tolist()
+    experts = [Expert(i, *own) for i, own in enumerate(zip(weights, maps, strict=True))]
+    return sorted((expert for expert in experts if not np.isnan(expert.attention[0])), key=lambda e: -e.weight)
 
 
-def score_instances(model: BagModel, bag: BagBatch) -> InstanceScores:
-    """Evidence is (xᵢ − training mean) · ∂logit/∂xᵢ, with the experts as chosen."""
-    x = bag.x.to(model.centre.device, torch.float32).detach().requires_grad_()
-    with torch.enable_grad():
-        output = model.eval()(bag.to(x.device).map(lambda _: x), scores=True)
-        evidence = []
-        for logit in output.logits[0]:
-            [gradient] = torch.autograd.grad(logit, x, retain_graph=True)
-            evidence.append(torch.einsum("nd,nd->n", gradient, x.detach()) - gradient @ model.training_mean)
+def _entry(model: BagModel, bag: BagBatch, hardware: Hardware) -> Tensor:
+    """A stem's product is taken as in prediction, which has left the cast bag behind. All else is in float32."""
+    with torch.no_grad(), _for_bags_of(bag.lengths[0] if model.stem else 0, hardware).autocast():
+        return model.eval().entry(bag.to(hardware.device)).float()
+
+
+@torch.no_grad()
+def experts_of(model: BagModel, bag: BagBatch, hardware: Hardware) -> list[Expert]:
+    output = model(bag.to(hardware.device), scores=True, entry=_entry(model, bag, hardware))
+    return _chosen_experts(output.pooled)
+
+
+def score_instances(model: BagModel, bag: BagBatch, hardware: Hardware) -> InstanceScores:
+    """Evidence is (xᵢ − training mean) · ∂logit/∂xᵢ, with the experts as chosen.
+
+    The model's entry is linear, so the same product is taken after it, where a stem has made it narrow.
+    """
+    try:
+        entry = _entry(model, bag, hardware).detach().requires_grad_()
+        origin = _entry(model, BagBatch.pack([model.training_mean[None]]), hardware)[0]
+        with torch.enable_grad():
+            output, evidence = model(bag.to(hardware.device), scores=True, entry=entry), []
+            for logit in output.logits[0]:
+                [gradient] = torch.autograd.grad(logit, entry, retain_graph=True)
+                evidence.append(torch.einsum("nd,nd->n", gradient, entry.detach()) - gradient @ origin)
+    except torch.OutOfMemoryError as error:
+        raise too_large(bag.lengths[0], hardware) from error
     assert output.pooled.attention is not None
     attention = output.pooled.attention.detach().cpu().numpy()
-    return InstanceScores(attention, torch.stack(evidence, dim=1).cpu().numpy(), *chosen_experts(output.pooled, bag))
+    return InstanceScores(attention, torch.stack(evidence, dim=1).cpu().numpy(), _chosen_experts(output.pooled))

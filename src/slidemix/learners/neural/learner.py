@@ -1,7 +1,6 @@
 """An aggregator and a head, as a learner."""
 
 from collections.abc import Mapping
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -29,7 +28,7 @@ def build_network(spec: ModelSpec, base: State | None = None) -> BagModel:
 
 def _unnamed(bags: BagBatch) -> BagBatch:
     """A frozen base remembers named bags, which pays only in training."""
-    return replace(bags, build=lambda: bags.x, names=None)
+    return bags.alike(names=None)
 
 
 class NeuralLearner(Learner):
@@ -52,15 +51,11 @@ class NeuralLearner(Learner):
         return inference.predict(self.model, _unnamed(bags), self.hardware)
 
     def explain(self, bag: BagBatch) -> InstanceScores:
-        return inference.score_instances(self.model, _unnamed(bag))
+        return inference.score_instances(self.model, _unnamed(bag), self.hardware)
 
-    @torch.no_grad()
-    def experts(self, bags: BagBatch) -> list[list[Expert]]:
-        if not hasattr(self.model.aggregator, "experts"):
-            return []
-        return inference.chosen_experts(
-            self.model.eval()(_unnamed(bags).to(self.hardware.device), scores=True).pooled, bags
-        )
+    def experts(self, bag: BagBatch) -> list[Expert]:
+        is_mixture = hasattr(self.model.aggregator, "experts")
+        return inference.experts_of(self.model, _unnamed(bag), self.hardware) if is_mixture else []
 
     def save(self) -> State:
         return self.model.state_dict()

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from functools import partial
 from math import ceil, isfinite
 
 import numpy as np
@@ -12,11 +11,11 @@ from torch import Tensor
 
 from slidemix.errors import SlidemixError
 from slidemix.execution.hardware import Hardware
-from slidemix.features.batch import grouped
+from slidemix.features.batch import BagBatch, grouped
 from slidemix.learners.learner import History, Outputs, TrainingData
 from slidemix.learners.neural.augmentation import BagAugmentation
-from slidemix.learners.neural.batches import micro_batches
-from slidemix.learners.neural.inference import PACKED_INSTANCES, predict
+from slidemix.learners.neural.batches import TrainingBags
+from slidemix.learners.neural.inference import forward, too_large
 from slidemix.models.model import BagModel
 from slidemix.progress import counted
 from slidemix.tasks.targets import Tasks
@@ -62,33 +61,36 @@ class Trainer:
     hardware: Hardware
 
     def __post_init__(self) -> None:
-        self.config, self.bags, self.rng = self.data.config, self.data.bags, np.random.default_rng(self.data.seed)
+        self.config, self.rng = self.data.config, np.random.default_rng(self.data.seed)
+        rows = self.data.train + self.data.validation
+        self.bags = TrainingBags(self.data.bags, rows, self.hardware.device, whole=not self.config.step_instances)
         self.targets = torch.tensor(self.data.targets, dtype=torch.float32, device=self.hardware.device)
         self._trained = [p for p in self.model.parameters() if p.requires_grad]
         self.budget = self.config.token_budget * (GPU_BUDGET_FACTOR if self.hardware.device.type == "cuda" else 1)
 
     def accumulate(self, rows: Sequence[int], scaled: Callable[[Tensor], Tensor] = lambda loss: loss) -> Tensor:
         """Set one step's gradient, holding one micro-batch at a time. Returns the step's loss."""
-        sizes = {row: self.bags.sizes[row] for row in rows}
-        augmentation = BagAugmentation.draw(sizes, len(self.model.centre), self.config, self.rng)
-        lengths = [len(augmentation.kept[row]) if row in augmentation.kept else sizes[row] for row in rows]
+        augmentation = BagAugmentation.draw(self.bags, rows, len(self.model.centre), self.config, self.rng)
+        lengths = [len(augmentation.kept[row]) if row in augmentation.kept else self.bags.sizes[row] for row in rows]
         while True:
-            groups = [[rows[i] for i in group] for group in grouped(lengths, self.budget)]
+            groups = [[rows[i] for i in group] for group in grouped(lengths, self.budget, 64)]
             try:
                 return self._backward(groups, augmentation, scaled)
             except torch.OutOfMemoryError as error:
                 if len(groups) == len(rows):
-                    raise SlidemixError(
-                        f"A bag of {max(sizes.values()):,} instances does not fit on {self.hardware.device}. "
-                        "Use a lighter --model, fewer --workers, or --device cpu."
-                    ) from error
+                    raise too_large(max(lengths), self.hardware) from error
                 self.budget //= 2
 
     def _backward(
         self, groups: list[list[int]], augmentation: BagAugmentation, scaled: Callable[[Tensor], Tensor]
     ) -> Tensor:
         model, rows = self.model, [row for group in groups for row in group]
-        batches = partial(micro_batches, self.bags, groups, self.hardware.device, augmentation)
+
+        def batches() -> Iterator[BagBatch]:
+            return self.bags.each(
+                lambda group: self.bags.batch(group, augmentation.kept, augmentation.stacked_gains(group)), groups
+            )
+
         for parameter in self._trained:
             parameter.grad = None
         with self.hardware.autocast():
@@ -144,13 +146,13 @@ class Trainer:
         return history
 
     def _validate(self, rows: Sequence[int]) -> tuple[float, np.ndarray | None]:
-        groups = [[rows[i] for i in own] for own in grouped([self.bags.sizes[row] for row in rows], PACKED_INSTANCES)]
-        batches = micro_batches(self.bags, groups, self.hardware.device)
-        forward = Outputs.join([predict(self.model, bags, self.hardware) for bags in batches])
-        logits = self.targets.new_tensor(forward.logits)
+        groups = [[rows[i] for i in own] for own in grouped([self.bags.sizes[row] for row in rows], self.budget)]
+        batches = self.bags.each(lambda group: self.bags.batch(group, {}), groups)
+        outputs = Outputs.join([forward(self.model, bags, self.hardware) for bags in batches])
+        logits = self.targets.new_tensor(outputs.logits)
         loss = float(
             self.tasks.loss(logits, self.targets[list(rows)], self.data.stats, self.config.class_weights).mean()
         )
         if not isfinite(loss):
             raise SlidemixError("Training diverged. Lower the learning_rate, or use --precision float32.")
-        return loss, forward.expert_weights
+        return loss, outputs.expert_weights

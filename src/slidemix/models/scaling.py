@@ -1,0 +1,60 @@
+"""Standardising a batch of features, in as few passes over it as will do."""
+
+import torch
+from torch import Tensor, nn
+
+from slidemix.features.batch import BagBatch, sent_to
+
+CHUNK_ROWS = 256  # what stays in a core's cache between the steps
+LOOPED_FROM = 2**15  # values in a mean bag, from which a loop over the bags beats a scale for every row
+
+
+def floored(spread: Tensor) -> Tensor:
+    """To divide by: a feature that barely varied in training must not explode when it does later."""
+    return spread.clamp(min=max(1e-2 * float(spread.mean()), 1e-12))
+
+
+def compute_dtype(like: Tensor) -> torch.dtype:
+    device = like.device.type
+    return torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else like.dtype
+
+
+def scaled(bags: BagBatch, centre: Tensor, scale: Tensor) -> Tensor:
+    """(x − centre) · scale · each bag's gains, cast here once and not again in every expert."""
+    x, dtype = bags.x, compute_dtype(scale)
+    if bags.gains is None and x.is_cpu and not (centre.any() or (scale != 1).any()):
+        return x.to(dtype)  # spares a copy of the bag
+    scales = scale.expand(len(bags), -1) if bags.gains is None else scale * sent_to(x.device, bags.gains)
+    if x.is_cpu and not x.requires_grad and x.numel() >= LOOPED_FROM * len(bags):
+        out = torch.empty(x.shape, dtype=dtype)
+        for bag, target, own in zip(bags.split(), bags.split(out), scales, strict=True):
+            _write_scaled(bag, centre, own, target)
+        return out
+    is_per_bag = bags.gains is not None and len(bags) > 1
+    return (x - centre).mul_(scales[bags.owners(x.device)] if is_per_bag else scales[0]).to(dtype)
+
+
+def _write_scaled(x: Tensor, centre: Tensor, scale: Tensor | None, out: Tensor) -> None:
+    rows = CHUNK_ROWS if x.is_cpu else len(x)
+    for chunk, target in zip(x.split(rows), out.split(rows), strict=True):
+        centred = chunk.to(centre.dtype, copy=True).sub_(centre)
+        target.copy_(centred if scale is None else centred.mul_(scale))
+
+
+def scaled_and_projected(bags: BagBatch, centre: Tensor, scale: Tensor, linear: nn.Linear) -> Tensor:
+    """`linear(scaled(bags))`, with the scaling folded into the weights: all of a run's models share one cast bag.
+
+    That bag is taken about a point inside it, since half precision would lose features that lie far from zero.
+    """
+    dtype = compute_dtype(scale)
+
+    def centred() -> tuple[Tensor, Tensor]:
+        x = bags.x
+        anchor, out = x[:CHUNK_ROWS].to(centre.dtype).mean(0), torch.empty(x.shape, dtype=dtype, device=x.device)
+        _write_scaled(x, anchor, None, out)
+        return out, anchor
+
+    x, anchor = bags.shared(("centred", centre.device, dtype), centred)
+    with torch.autocast(centre.device.type, enabled=False):
+        weight = linear.weight * scale
+        return nn.functional.linear(x, weight.to(dtype), (linear.bias + weight @ (anchor - centre)).to(dtype))
