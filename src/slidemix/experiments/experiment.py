@@ -12,7 +12,7 @@ from slidemix.execution.config import MachineConfig
 from slidemix.execution.pool import Pool
 from slidemix.files import atomically, fingerprint
 from slidemix.learners.catalogue import check_model, learner_class
-from slidemix.learners.job import Job, run_jobs
+from slidemix.learners.job import Job, join_parts, run_jobs
 from slidemix.learners.learner import State, TrainingData
 from slidemix.learners.spec import ModelSpec
 from slidemix.output import Folder
@@ -112,18 +112,29 @@ class Experiment:
                     shutil.copy2(earlier, copy)
 
 
+def _pieces(jobs: Sequence[Job]) -> list[list[Job]]:
+    """One fold's jobs, as the pieces of work that can run side by side."""
+    parts = [job.parts() for job in jobs]
+    if parts[0]:
+        return [piece for name in parts[0] for piece in _pieces([own[name] for own in parts])]
+    return [list(jobs)] if learner_class(jobs[0].spec.config.model).fits_fold_at_once else [[job] for job in jobs]
+
+
+def _is_done(jobs: Sequence[Job]) -> bool:
+    return all(job.is_in(job.path) for job in jobs)
+
+
 def fit(experiments: Sequence[Experiment], machine: MachineConfig) -> None:
     folds = [jobs for experiment in experiments for jobs in experiment.jobs]
-    pieces = [
-        piece
-        for jobs in folds
-        for piece in ([jobs] if learner_class(jobs[0].spec.config.model).fits_fold_at_once else [[j] for j in jobs])
-    ]
-    instances = sum(sum(jobs[0].data.bags.sizes) for jobs in pieces)
+    pieces = [piece for jobs in folds for piece in _pieces(jobs)]
+    instances = sum(sum(jobs[0].data.bags.kept_sizes) for jobs in pieces)
     pool = Pool.choose(machine, len(pieces), worth_starting=instances > WORTH_PROCESSES)
-    waiting = [jobs for jobs in pieces if not all(job.is_in(job.path) for job in jobs)]
-    count, total = (sum(map(len, own)) for own in (waiting, pieces))
+    unfinished = [jobs for jobs in folds if not _is_done(jobs)]
+    waiting = [piece for jobs in unfinished for piece in _pieces(jobs) if not _is_done(piece)]
+    count, total = sum(not job.is_in(job.path) for jobs in folds for job in jobs), sum(map(len, folds))
     say(f"Training {count} models" + (f"; {total - count} are done already." if count < total else "."))
-    with progress("Training", count, "models") as advance:
-        for done in pool.map([partial(run_jobs, jobs) for jobs in waiting]):
-            advance(done)
+    with progress("Training", len(waiting), "fits") as advance:
+        for _ in pool.map([partial(run_jobs, jobs) for jobs in waiting]):
+            advance(1)
+    for job in (job for jobs in unfinished for job in jobs if job.parts()):
+        join_parts(job)

@@ -1,16 +1,20 @@
 """The second and last pass over the feature files: every model's outputs on the whole bags that it did not train on."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 
 import numpy as np
+import pandas as pd
 
-from slidemix.cohort.folds import Member
+from slidemix.cohort.folds import Fold, Member
 from slidemix.evaluation.agreement import divergence, top_overlaps
 from slidemix.execution.hardware import Hardware
 from slidemix.experiments.experiment import Experiment
 from slidemix.features.batch import BagBatch
+from slidemix.learners.job import rewrite_model
 from slidemix.learners.learner import Outputs
 from slidemix.learners.scoring import score_bags
+from slidemix.learners.stack import Stack, shares, weigh
 from slidemix.runs.run import load_learner, member_path
 
 COMPARED_CASES = 200  # for the agreement between experts
@@ -21,9 +25,19 @@ class Scores:
     rows: dict[str, list[int]]  # by member, ascending
     outputs: dict[str, Outputs]
     expert_pairs: list[list[float]]  # per case: the divergence of its two heaviest experts, then their overlaps
+    shares: list[np.ndarray] = field(default_factory=list)  # per fold, parts × tasks: each part's say in a stack
 
     def of(self, member: Member, rows: list[int]) -> Outputs:
         return self.outputs[member.name][np.searchsorted(self.rows[member.name], rows)]
+
+    def validated(self, fold: Fold) -> list[int]:
+        return sorted({row for member in fold.members for row in member.validation})
+
+    def held_out_parts(self, fold: Fold) -> dict[str, np.ndarray]:
+        """Each part's logits for the `validated` cases. A case that several models left out gets their mean."""
+        rows = np.concatenate([member.validation for member in fold.members])
+        parts = Outputs.join([self.of(member, member.validation) for member in fold.members]).parts
+        return {name: pd.DataFrame(logits, rows).groupby(level=0).mean().to_numpy() for name, logits in parts.items()}
 
 
 def score(experiment: Experiment) -> Scores:
@@ -49,4 +63,21 @@ def score(experiment: Experiment) -> Scores:
                     pairs.append([divergence(a, b), *top_overlaps(a, b)])
 
     bags = study.working_set
-    return Scores(wanted, score_bags(bags.whole, bags.sizes, learners, wanted, compare_experts), pairs)
+    scores = Scores(wanted, score_bags(bags.whole, bags.sizes, learners, wanted, compare_experts), pairs)
+    for fold in study.folds:
+        stacks = [(member, own) for member in fold.members if isinstance(own := learners[member.name], Stack)]
+        if stacks:
+            _weigh_stacks(experiment, scores, fold, stacks)
+    return scores
+
+
+def _weigh_stacks(experiment: Experiment, scores: Scores, fold: Fold, stacks: Sequence[tuple[Member, Stack]]) -> None:
+    """A fold's models share their weights, which rest on all its validation patients' whole bags."""
+    study = experiment.study
+    parts, targets = scores.held_out_parts(fold), study.targets[scores.validated(fold)]
+    weights, bias = weigh(parts, study.tasks, targets, study.tasks.fit(study.targets[fold.pool]))
+    scores.shares.append(shares(parts, weights, study.tasks))
+    for member, stack in stacks:
+        stack.weights, stack.bias = weights, bias
+        scores.outputs[member.name] = stack.combined(scores.outputs[member.name])
+        rewrite_model(member_path(experiment.folder.work, member), stack.save())

@@ -42,17 +42,19 @@ class Explainer:
         if not speaking:
             raise SlidemixError(f"Every model was trained on {case.id!r}, so none can explain it honestly.")
         _check_unchanged(case.bag)
-        bag, predictions, scores = read_bag(case.bag), [], []
+        bag, predictions, everyone = read_bag(case.bag), [], []
         samples = bag_samples(bag)
         for fold, members in speaking.items():
             learners = [self._learner(fold, member) for member in members]
             predictions.append(run.fold_prediction(fold, [own.predict(bag).logits for own in learners], samples))
-            scores += [own.explain(bag) for own in learners]
+            everyone += learners
+        equal = np.full((len(everyone), run.tasks.outputs), 1 / len(everyone))
+        scores = everyone[0].explain_together(everyone, bag, equal)
         targets = None if case.row is None else run.tasks.encode([run.record.cases[case.row].values])
         prediction = decide(run.tasks, predictions, targets).replace({np.nan: None}).to_dict("records")[0]
-        evidence = run.tasks.evidence(np.mean([own.evidence for own in scores], axis=0))
-        columns = {"attention": np.mean([own.attention for own in scores], axis=0), **evidence}
-        columns |= {f"attention_expert_{expert.index}": expert.attention for expert in scores[0].experts}
+        evidence = run.tasks.evidence(scores.evidence)
+        columns = {"attention": scores.attention, **evidence}
+        columns |= {f"attention_expert_{expert.index}": expert.attention for expert in scores.experts}
         views, instances = tabulate(case.bag, columns, self._pictures(case), self.slide_mpp)
         prefix = run.tasks.prefix(run.tasks.tasks[0])
         for_prediction = f"{prefix}evidence_{prediction.get(prefix + 'predicted')}"
@@ -64,7 +66,7 @@ class Explainer:
             prediction=prediction,
             models=[folds[f].members[m].name for f, members in speaking.items() for m in members],
             held_out=case.row is not None,
-            experts={expert.index: expert.weight for expert in scores[0].experts},
+            experts={expert.index: expert.weight for expert in scores.experts},
             main_evidence=for_prediction if for_prediction in evidence else next(iter(evidence)),
             views=views,
         )

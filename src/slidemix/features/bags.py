@@ -106,6 +106,15 @@ class Moments:
         return cls(int(counts.sum()), mean, counts @ spreads / counts.sum())
 
 
+def bag_moments(bags: BagBatch) -> tuple[np.ndarray, np.ndarray]:
+    """The means and the variances, B × D each, just as the working set holds them."""
+
+    def compute() -> tuple[np.ndarray, np.ndarray]:
+        moments = [Moments.of(x.numpy()) for x in bags.split()]
+        return np.stack([own.mean for own in moments]), np.stack([own.variance for own in moments])
+
+    return bags.shared("moments", compute)
+
+
 def bag_means(bags: BagBatch) -> np.ndarray:
-    """B × D, just as the working set holds them."""
-    return np.stack([Moments.of(x.numpy()).mean for x in bags.split()])
+    return bag_moments(bags)[0]

@@ -1,3 +1,8 @@
 """Fitting one model of a fold: the protocol, and the learners that follow it."""
 
-BUILT_IN = {"linear-probe": "slidemix.learners.linear:LinearProbe"}
+BUILT_IN = {
+    "auto": "slidemix.learners.stack:Stack",
+    "linear-probe": "slidemix.learners.linear:LinearProbe",
+    "kernel": "slidemix.learners.kernel:KernelModel",
+    "top-tiles": "slidemix.learners.top_tiles:TopTiles",
+}

@@ -43,8 +43,9 @@ class TrainingConfig(Config):
 
 RECIPES: Mapping[str, Mapping[str, Any]] = {
     "default": {
+        "model": "auto",
         "width": 128,
-        "attention_width": 64,
+        "attention_width": 32,
         "peaks": "auto",
         "shared_projection": True,
         "step_instances": 256,

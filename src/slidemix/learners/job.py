@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -15,12 +15,12 @@ from safetensors.torch import save
 from slidemix.execution.config import MachineConfig
 from slidemix.execution.hardware import Hardware
 from slidemix.files import atomically, fingerprint
-from slidemix.learners.catalogue import new_learner
+from slidemix.learners.catalogue import learner_class, new_learner
 from slidemix.learners.learner import History, State, TrainingData
 from slidemix.learners.spec import ModelSpec
 from slidemix.tasks.targets import Tasks
 
-WEIGHTS = "model."
+WEIGHTS, EXPERT_WEIGHTS = "model.", "validation_expert_weights"
 
 
 @dataclass(frozen=True)
@@ -45,6 +45,14 @@ class Job:
             self.base_fingerprint,
         )
 
+    def parts(self) -> dict[str, "Job"]:
+        """The jobs of the learners that its own is made of."""
+        specs = learner_class(self.spec.config.model).part_specs(self.spec)
+        return {
+            name: replace(self, path=self.path.with_suffix(f".part{i}.safetensors"), spec=spec)
+            for i, (name, spec) in enumerate(specs.items())
+        }
+
     def is_in(self, path: Path) -> bool:
         try:
             return bool(read_record(path)["stamp"] == self.fingerprint)
@@ -52,8 +60,8 @@ class Job:
             return False
 
 
-def run_jobs(jobs: Sequence[Job]) -> int:
-    """Fit and save some models of one fold, and count them."""
+def run_jobs(jobs: Sequence[Job]) -> None:
+    """Fit and save some models of one fold."""
     hardware = Hardware.choose(jobs[0].machine)
     learners = [new_learner(job.spec, job.tasks, hardware) for job in jobs]
     histories = learners[0].fit_fold(learners, [job.data for job in jobs])
@@ -66,11 +74,30 @@ def run_jobs(jobs: Sequence[Job]) -> int:
             "best_epoch": history.best_epoch,
             "parameters": learner.count_parameters(),
         }
-        tensors = {WEIGHTS + name: value.cpu().contiguous() for name, value in learner.save().items()}
-        tensors["validation_expert_weights"] = torch.from_numpy(np.array(history.expert_weights, np.float32))
-        with atomically(job.path) as partial:
-            partial.write_bytes(save(tensors, {"record": json.dumps(record)}))
-    return len(jobs)
+        write_model(job.path, learner.save(), record, np.array(history.expert_weights, np.float32))
+
+
+def write_model(path: Path, state: State, record: dict[str, Any], expert_weights: np.ndarray) -> None:
+    tensors = {WEIGHTS + name: value.cpu().contiguous() for name, value in state.items()}
+    tensors[EXPERT_WEIGHTS] = torch.from_numpy(expert_weights)
+    with atomically(path) as partial:
+        partial.write_bytes(save(tensors, {"record": json.dumps(record)}))
+
+
+def rewrite_model(path: Path, state: State) -> None:
+    write_model(path, state, read_record(path), read_array(path, EXPERT_WEIGHTS))
+
+
+def join_parts(job: Job) -> None:
+    """Make one model's file of its parts' files. The first part's history is the model's."""
+    paths = {name: part.path for name, part in job.parts().items()}
+    state = {f"{name}/{key}": value for name, path in paths.items() for key, value in read_weights(path).items()}
+    records = [read_record(path) for path in paths.values()]
+    counts = {kind: sum(own["parameters"][kind] for own in records) for kind in records[0]["parameters"]}
+    record = records[0] | {"stamp": job.fingerprint, "parameters": counts}
+    write_model(job.path, state, record, read_array(next(iter(paths.values())), EXPERT_WEIGHTS))
+    for path in paths.values():
+        path.unlink()
 
 
 def read_record(path: Path) -> dict[str, Any]:

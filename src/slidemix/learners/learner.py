@@ -33,6 +33,11 @@ class TrainingData:
     config: TrainingConfig
     base: Callable[[], State] | None = None  # the weights that tuning starts from
 
+    @property
+    def pool(self) -> list[int]:
+        """The fold's training patients, the same for all its models."""
+        return sorted(self.train + self.validation)
+
 
 @dataclass(frozen=True)
 class History:
@@ -49,19 +54,22 @@ class Outputs:
     logits: np.ndarray  # B × outputs, as the tasks' losses take them
     embeddings: np.ndarray  # B × any width
     expert_weights: np.ndarray | None = None  # B × A
+    parts: Mapping[str, np.ndarray] = field(default_factory=dict)  # the logits of each learner in a stack
 
     @classmethod
-    def join(cls, parts: Sequence["Outputs"]) -> "Outputs":
-        weights = [part.expert_weights for part in parts if part.expert_weights is not None]
+    def join(cls, batches: Sequence["Outputs"]) -> "Outputs":
+        weights = [own.expert_weights for own in batches if own.expert_weights is not None]
         return cls(
-            np.concatenate([part.logits for part in parts]),
-            np.concatenate([part.embeddings for part in parts]),
+            np.concatenate([own.logits for own in batches]),
+            np.concatenate([own.embeddings for own in batches]),
             np.concatenate(weights) if weights else None,
+            {name: np.concatenate([own.parts[name] for own in batches]) for name in batches[0].parts},
         )
 
     def __getitem__(self, rows: Any) -> "Outputs":
-        weights = self.expert_weights
-        return Outputs(self.logits[rows], self.embeddings[rows], None if weights is None else weights[rows])
+        weights = None if self.expert_weights is None else self.expert_weights[rows]
+        parts = {name: logits[rows] for name, logits in self.parts.items()}
+        return Outputs(self.logits[rows], self.embeddings[rows], weights, parts)
 
 
 @dataclass(frozen=True)
@@ -109,6 +117,19 @@ class Learner(ABC):
     def fit_fold(cls, learners: Sequence[Self], data: Sequence[TrainingData]) -> list[History | None]:
         """A learner whose models can share work overrides this."""
         return [learner.fit(own) for learner, own in zip(learners, data, strict=True)]
+
+    @classmethod
+    def explain_together(cls, learners: Sequence[Self], bag: BagBatch, weights: np.ndarray) -> InstanceScores:
+        """Several models' mean attention, their evidence summed under models × outputs `weights`, and the first
+        one's experts. Linear models override this, to pass over the bag once."""
+        scores = [learner.explain(bag) for learner in learners]
+        evidence = np.sum([own.evidence * weight for own, weight in zip(scores, weights, strict=True)], axis=0)
+        return InstanceScores(np.mean([own.attention for own in scores], axis=0), evidence, scores[0].experts)
+
+    @classmethod
+    def part_specs(cls, spec: ModelSpec) -> Mapping[str, ModelSpec]:
+        """For a learner made of others. They are fitted as jobs of their own, and saved under their names."""
+        return {}
 
     def experts(self, bag: BagBatch) -> list[Expert]:
         """One bag's chosen experts, for a learner that has any."""

@@ -4,56 +4,40 @@ from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
 import numpy as np
-import torch
 
 from slidemix.features.bags import bag_means
 from slidemix.features.batch import BagBatch
-from slidemix.learners.learner import History, InstanceScores, Learner, Outputs, State, TrainingData
-from slidemix.learners.ridge import Linear, fit_linear
+from slidemix.learners.learner import Outputs, TrainingData
+from slidemix.learners.quick import QuickLearner, times
+from slidemix.learners.ridge import fit_linear
 from slidemix.tasks.targets import Tasks
 
 
-class LinearProbe(Learner):
-    fits_fold_at_once = True
-
-    linear: Linear
-    training_mean: np.ndarray
-
-    def fit(self, data: TrainingData) -> None:
-        self.fit_fold([self], [data])
+class LinearProbe(QuickLearner):
+    trained = "weight", "bias"
 
     @classmethod
-    def fit_fold(cls, learners: Sequence[Self], data: Sequence[TrainingData]) -> list[History | None]:
+    def fit_arrays(cls, like: Self, data: Sequence[TrainingData]) -> list[dict[str, np.ndarray]]:
         """The fold's models share one decomposition, and one choice of penalty."""
         first = data[0]
-        pool, means = sorted(first.train + first.validation), first.bags.means
+        pool, means = first.pool, first.bags.means
         inner = [np.isin(pool, rows) for rows in first.inner_folds]
         left_out = [np.isin(pool, own.validation) for own in data]
-        models = fit_linear(means[pool], first.targets[pool], learners[0].tasks, first.stats, inner, left_out)
-        for learner, linear, own in zip(learners, models, data, strict=True):
-            learner.linear, learner.training_mean = linear, means[own.train].mean(0)
-        return [None] * len(learners)
+        models = fit_linear(means[pool], first.targets[pool], like.tasks, first.stats, inner, left_out)
+        return [
+            {"weight": linear.weight, "bias": linear.bias, "training_mean": means[own.train].mean(0)}
+            for linear, own in zip(models, data, strict=True)
+        ]
 
     def predict(self, bags: BagBatch) -> Outputs:
         means = bag_means(bags)
-        return Outputs(self.linear(means), means)
+        return Outputs(means @ self.arrays["weight"] + self.arrays["bias"], means)
 
-    def explain(self, bag: BagBatch) -> InstanceScores:
-        """The evidence adds up exactly to the logits' distance from those of the training mean."""
-        x, weight = bag.x.float(), torch.from_numpy(self.linear.weight).float()
-        evidence = (x @ weight).numpy() - self.training_mean @ self.linear.weight
-        return InstanceScores(np.full(len(x), 1 / len(x)), evidence / len(x))
-
-    def save(self) -> State:
-        arrays = {"weight": self.linear.weight, "bias": self.linear.bias, "training_mean": self.training_mean}
-        return {name: torch.from_numpy(array) for name, array in arrays.items()}
-
-    def load(self, state: State) -> None:
-        self.linear = Linear(state["weight"].numpy(), state["bias"].numpy())
-        self.training_mean = state["training_mean"].numpy()
-
-    def count_parameters(self) -> dict[str, int]:
-        return dict.fromkeys(("total", "trainable"), self.linear.weight.size + self.linear.bias.size)
+    @classmethod
+    def evidence(cls, learners: Sequence[Self], bag: BagBatch, weights: np.ndarray) -> np.ndarray:
+        scaled = [own.arrays["weight"] * weight for own, weight in zip(learners, weights, strict=True)]
+        typical = sum(own.arrays["training_mean"] @ weight for own, weight in zip(learners, scaled, strict=True))
+        return (times(bag, np.sum(scaled, axis=0)) - typical) / bag.lengths[0]
 
     @classmethod
     def title(cls, settings: Mapping[str, Any]) -> str:
@@ -61,4 +45,4 @@ class LinearProbe(Learner):
 
     @classmethod
     def methods(cls, settings: Mapping[str, Any], tasks: Tasks) -> str:
-        return "It is a class-weighted ridge model of the bag's mean feature, with a cross-validated penalty."
+        return "The linear probe is a class-weighted ridge model of the bag's mean feature, with a cross-validated penalty."

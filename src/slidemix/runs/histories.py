@@ -8,7 +8,7 @@ import pandas as pd
 
 from slidemix.cohort.folds import Fold
 from slidemix.files import write_csv
-from slidemix.learners.job import read_array, read_record
+from slidemix.learners.job import EXPERT_WEIGHTS, read_array, read_record
 from slidemix.runs.run import member_path
 
 
@@ -32,7 +32,7 @@ def write_histories(
             if (weights := routing[member.name]) is not None:
                 final.append(_routing(weights, member=member.name, id=[ids[row] for row in fold.test]))
                 names = [ids[row] for row in member.validation]
-                weights = np.concatenate(read_array(path, "validation_expert_weights"))
+                weights = np.concatenate(read_array(path, EXPERT_WEIGHTS))
                 by_epoch.append(
                     _routing(weights, member=member.name, epoch=epochs.repeat(len(names)), id=names * len(epochs))
                 )

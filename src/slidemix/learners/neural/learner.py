@@ -79,7 +79,7 @@ class NeuralLearner(Learner):
         if s["model"].startswith("moa-"):
             said.append(f"Routing was top-{s['top_k']} and {s['router']}, with a balance weight of {s['balance']:g}.")
         said.append(
-            f"It was trained with {'AdamW' if s['optimiser'] == 'adamw' else 'Adam'} ({s['schedule']} learning rate "
+            f"The network was trained with {'AdamW' if s['optimiser'] == 'adamw' else 'Adam'} ({s['schedule']} learning rate "
             f"{s['learning_rate']:g}, weight decay {s['weight_decay']:g}, up to {s['step_bags']} bags a step) for at "
             f"most {s['epochs']} epochs."
         )
@@ -90,6 +90,10 @@ class NeuralLearner(Learner):
             f"a random {kept} of each bag of up to {s['subsample_up_to']} instances": s["least_kept"] < 1,
             f"feature dropout of {s['feature_dropout']:g} per bag": s["feature_dropout"],
             "each hidden unit's maximum beside attention pooling": s["peaks"] and "abmil" in s["model"],
+            f"at most {s.get('step_instances')} instances of a bag in a step, the most diverse among them": s.get(
+                "step_instances"
+            ),
+            "one first layer for all the experts": s.get("shared_projection") and s["model"] == "moa-abmil",
             "a moving average of the weights": s["average_epochs"],
         }
         if used := [name for name, is_used in aids.items() if is_used]:

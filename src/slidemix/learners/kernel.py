@@ -1,0 +1,118 @@
+"""Ridge regression with a Gaussian kernel on a bag's mean and spread.
+
+The kernel is made of random Fourier features, so the model holds weights and no patient's vector.
+"""
+
+import hashlib
+from collections.abc import Mapping, Sequence
+from functools import lru_cache
+from typing import Any, Self
+
+import numpy as np
+import torch
+
+from slidemix.features.bags import CHUNK_VALUES, bag_moments
+from slidemix.features.batch import BagBatch
+from slidemix.learners.learner import Outputs, TrainingData
+from slidemix.learners.quick import QuickLearner
+from slidemix.learners.responses import held_out_ridge, responses
+from slidemix.models.scaling import floored
+from slidemix.tasks.targets import Tasks
+
+FREQUENCIES = 2048  # each gives a cosine and a sine
+REACH = 0.5  # two typical bags have a kernel of exp(−REACH)
+PENALTIES = (30.0, 10.0, 3.0, 1.0, 0.3, 0.1, 0.03)
+
+
+@lru_cache(maxsize=4)
+def _frequencies(width: int) -> torch.Tensor:
+    """width × FREQUENCIES random signs, from a hash: the same with every version of NumPy, so they are not stored."""
+    digest = hashlib.shake_128(b"kernel").digest(width * FREQUENCIES // 8)
+    return torch.from_numpy(np.unpackbits(np.frombuffer(digest, np.uint8)).reshape(width, -1)).float() * 2 - 1
+
+
+def _summaries(means: np.ndarray, variances: np.ndarray) -> np.ndarray:
+    return np.concatenate([means, np.sqrt(variances)], axis=1)
+
+
+def _phases(summaries: np.ndarray, arrays: Mapping[str, np.ndarray]) -> torch.Tensor:
+    scaled = torch.from_numpy((summaries - arrays["centre"]) * arrays["scale"]).float()
+    return scaled @ _frequencies(scaled.shape[1])
+
+
+def _waves(phases: torch.Tensor) -> np.ndarray:
+    return torch.cat([phases.cos(), phases.sin()], dim=1).numpy() / np.float32(FREQUENCIES**0.5)
+
+
+class KernelModel(QuickLearner):
+    trained = "weight", "bias"
+
+    @classmethod
+    def fit_arrays(cls, like: Self, data: Sequence[TrainingData]) -> list[dict[str, np.ndarray]]:
+        first = data[0]
+        pool = first.pool
+        means, variances = first.bags.means[pool], first.bags.variances[pool]
+        summaries = _summaries(means, variances)
+        # Mean and spread share a feature's unit: its spread over all instances.
+        unit = np.tile(floored(torch.from_numpy(np.sqrt(variances.mean(0) + means.var(0)))).numpy(), 2)
+        scale = np.sqrt(REACH / max((summaries / unit).var(0).sum(), 1e-12)) / unit
+        scaling = {"centre": summaries.mean(0), "scale": scale}
+        waves = _waves(_phases(summaries, scaling))
+        waves -= (typical := waves.mean(0))
+        kernel = (waves @ waves.T).astype(float) + 1  # the 1 is the intercept
+        inner = [np.isin(pool, rows) for rows in first.inner_folds]
+        left_out = [np.isin(pool, own.validation) for own in data]
+        by_task = [
+            held_out_ridge(kernel, *responses(task, first.targets[pool, i], first.stats[i]), PENALTIES, inner, left_out)
+            for i, task in enumerate(like.tasks)
+        ]
+        models = []
+        for coefficients in np.concatenate(by_task, axis=2):
+            weight = waves.T @ coefficients.astype(np.float32)
+            models.append(scaling | {"weight": weight, "bias": coefficients.sum(0) - typical @ weight})
+        return models
+
+    def _phases_of(self, bags: BagBatch) -> torch.Tensor:
+        key = "phases", self.arrays["centre"].tobytes(), self.arrays["scale"].tobytes()  # the same within a fold
+        return bags.shared(key, lambda: _phases(_summaries(*bag_moments(bags)), self.arrays))
+
+    def predict(self, bags: BagBatch) -> Outputs:
+        logits = _waves(self._phases_of(bags)) @ self.arrays["weight"] + self.arrays["bias"]
+        return Outputs(logits, bag_moments(bags)[0])
+
+    def _slopes(self, bag: BagBatch) -> np.ndarray:
+        """2D × outputs: the logits' mean gradient on the straight way from the typical summary to this bag's."""
+        phases = self._phases_of(bag)[0]
+        half = torch.sinc(phases / (2 * torch.pi))
+        of_cos, of_sin = torch.from_numpy(self.arrays["weight"]).chunk(2)
+        along = of_sin * torch.sinc(phases / torch.pi)[:, None] - of_cos * (phases / 2 * half**2)[:, None]
+        scale = self.arrays["scale"]
+        return (_frequencies(len(scale)) @ along).numpy() * scale[:, None] / FREQUENCIES**0.5
+
+    @classmethod
+    def evidence(cls, learners: Sequence[Self], bag: BagBatch, weights: np.ndarray) -> np.ndarray:
+        """An instance counts towards the mean by its value, and towards the spread by its squared deviation."""
+        [mean], [variance] = bag_moments(bag)
+        linear, square, constant = np.zeros((3, len(mean), weights.shape[1]))
+        for learner, weight in zip(learners, weights, strict=True):
+            of_mean, of_spread = np.split(learner._slopes(bag) * weight, 2)
+            typical_mean, typical_spread = np.split(learner.arrays["centre"], 2)
+            of_variance = of_spread / np.maximum(np.sqrt(variance) + typical_spread, 1e-12)[:, None]
+            linear += of_mean
+            square += of_variance
+            constant += (mean - typical_mean)[:, None] * of_mean - typical_spread[:, None] ** 2 * of_variance
+        centre, first, second = (torch.from_numpy(array).float() for array in (mean, linear, square))
+        deviations = (chunk - centre for chunk in bag.x.split(max(1, CHUNK_VALUES // len(mean))))
+        parts = torch.cat([own @ first + own.square_() @ second for own in deviations])
+        return (parts.numpy() + constant.sum(0)) / len(parts)
+
+    @classmethod
+    def title(cls, settings: Mapping[str, Any]) -> str:
+        return "kernel model"
+
+    @classmethod
+    def methods(cls, settings: Mapping[str, Any], tasks: Tasks) -> str:
+        return (
+            "The kernel model is ridge regression on random Fourier features of each bag's mean and standard "
+            "deviation, with a cross-validated penalty."
+        )
