@@ -13,6 +13,7 @@ from torch.utils._pytree import tree_leaves
 
 import slidemix
 from slidemix.evaluation.agreement import divergence, top_overlaps
+from slidemix.execution.hardware import Hardware
 from slidemix.explanations.explanation import Explanation
 from slidemix.explanations.maps import rasterise
 from slidemix.explanations.pictures import overlay
@@ -42,7 +43,7 @@ def test_evidence_is_the_slope_of_the_class_logit_away_from_the_training_mean(na
     model = (cls_tuned(model, 3, TuningConfig()) if name == "tuned" else model).eval()
     model.adapt_to(torch.randn(4), torch.ones(4), standardise=False)
     bag = torch.randn(instances, 4)
-    scores = score_instances(model, BagBatch.pack([bag]))
+    scores = score_instances(model, BagBatch.pack([bag]), Hardware())
 
     def lead(row, step):
         moved = bag.double()
@@ -72,7 +73,7 @@ def test_explaining_holds_nothing_that_grows_faster_than_the_bag(name, monkeypat
     model, largest = slidemix.build_model(name, 4, 3, width=16, rank=2).requires_grad_(False), []
     for instances in (1200, 2400):
         with LargestTensor() as watch:
-            score_instances(model, BagBatch.pack([torch.randn(instances, 4)]))
+            score_instances(model, BagBatch.pack([torch.randn(instances, 4)]), Hardware())
         largest.append(watch.values)
     assert largest[1] < 2.1 * largest[0]
 

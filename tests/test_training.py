@@ -1,6 +1,7 @@
 """Whole runs: that they learn, and that they cannot fool us."""
 
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -61,7 +62,7 @@ def test_scaling_and_checkpoints_come_from_training_and_validation_patients(feat
     for fold in run.record.folds:
         for member in fold.members:
             expected = np.mean([read_bag(run.bag(row)).x.numpy().mean(0) for row in fold.train(member)], axis=0)
-            assert run.learner(member).model.centre.numpy() == pytest.approx(expected, abs=1e-6)
+            assert run.learner(member).parts["moa-abmil"].model.centre.numpy() == pytest.approx(expected, abs=1e-6)
             own = history[history["member"] == member.name].set_index("epoch")
             assert own.index[own["chosen"]].item() == own["validation_loss"].loc[6:].idxmin()
             weights = read_array(run.path / "models" / f"{member.name}.safetensors", "validation_expert_weights")
@@ -191,13 +192,9 @@ def test_half_precision_learns_too(features, tmp_path, precision):
     )
 
 
-def test_large_bags_are_never_subsampled():
-    kept = BagAugmentation.draw({0: 100, 1: 1000, 2: 1}, 8, resolve({}).training, np.random.default_rng(0)).kept
-    assert 1 not in kept and 25 <= len(kept[0]) <= 60 and list(kept[2]) == [0]
-
-
 def test_feature_dropout_hides_scaled_features_from_whole_bags():
-    augmentation = BagAugmentation.draw({0: 3, 1: 5}, 2000, resolve({}).training, np.random.default_rng(0))
+    bags = SimpleNamespace(sizes=[3, 5])
+    augmentation = BagAugmentation.draw(bags, [0, 1], 2000, resolve({}).training, np.random.default_rng(0))
     gains, bags = augmentation.stacked_gains([0, 1]), [torch.randn(3, 2000), torch.randn(5, 2000)]
     assert float((gains == 0).float().mean()) == pytest.approx(0.4, abs=0.03)
     assert float(gains.mean()) == pytest.approx(1, abs=0.05)

@@ -54,6 +54,7 @@ class MixtureKeywords(TypedDict, total=False):
     router: Literal["linear", "mlp"]
     balance: float
     gumbel: bool
+    shared_projection: bool
     frozen_experts: int
 
 
@@ -74,6 +75,7 @@ class TrainingKeywords(TypedDict, total=False):
     least_kept: float
     most_kept: float
     subsample_up_to: int
+    step_instances: int
     feature_dropout: float
     average_epochs: float
     token_budget: int

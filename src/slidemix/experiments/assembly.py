@@ -30,6 +30,7 @@ from slidemix.study.study import Study
 from slidemix.tasks.config import TaskConfig
 
 IDENTITY = ["id", "patient", "group", "site"]
+PART = "part: "  # before the name of a stack's part, among the predictors
 
 
 def identities(cases: Sequence[Case]) -> pd.DataFrame:
@@ -89,6 +90,18 @@ def _fold_predictions(
     return ensemble.predict(fold.test, [*chain(*tested.values())], ood_scores), parts
 
 
+def _part_predictions(study: Study, scores: Scores, fold: Fold) -> dict[str, FoldPrediction]:
+    """What each part of a stack predicts alone."""
+    stats, predictions = study.tasks.fit(study.targets[fold.pool]), {}
+    tested = [scores.of(member, fold.test).parts for member in fold.members]
+    for name, logits in scores.held_out_parts(fold).items():
+        ensemble = FoldEnsemble.calibrate(
+            study.tasks, stats, [(scores.validated(fold), logits)], study.targets, TaskConfig()
+        )
+        predictions[name] = ensemble.predict(fold.test, [own[name] for own in tested], np.zeros(len(fold.test)))
+    return predictions
+
+
 def assemble(experiment: Experiment, scores: Scores, control: SavedRun | None = None) -> None:
     """Write the run, run.json last. `control` is set beside the model along with the linear baselines."""
     study, path, bags = experiment.study, experiment.folder.work, experiment.study.working_set
@@ -100,6 +113,8 @@ def assemble(experiment: Experiment, scores: Scores, control: SavedRun | None = 
         parts += [_tabulate(study, [own], fold.repeat, part) for part, own in by_part.items()]
         for name, x in inputs.items():
             baselines[name].append(linear_prediction(study, fold, x))
+        for name, prediction in _part_predictions(study, scores, fold).items():
+            baselines[PART + name].append(prediction)
 
     held_out, per_fold = _held_out(study, predictions), pd.concat(parts)
     compared = {name: _held_out(study, own) for name, own in baselines.items()}
@@ -112,7 +127,7 @@ def assemble(experiment: Experiment, scores: Scores, control: SavedRun | None = 
         path / "baseline_predictions.csv",
         pd.concat({"model": held_out} | compared, names=["predictor"]).reset_index(level=0),
     )
-    write_json(path / "metrics.json", _metrics(experiment, held_out, per_fold, compared))
+    write_json(path / "metrics.json", _metrics(experiment, held_out, per_fold, compared, scores.shares))
     routing = {m.name: scores.of(m, fold.test).expert_weights for fold in study.folds for m in fold.members}
     write_histories(path, study.folds, [case.id for case in study.cases], routing)
     write_inputs(path, study.statuses)
@@ -146,17 +161,28 @@ def _record(experiment: Experiment, predictions: Sequence[FoldPrediction]) -> Re
 
 
 def _metrics(
-    experiment: Experiment, held_out: pd.DataFrame, per_fold: pd.DataFrame, compared: Mapping[str, pd.DataFrame]
+    experiment: Experiment,
+    held_out: pd.DataFrame,
+    per_fold: pd.DataFrame,
+    compared: Mapping[str, pd.DataFrame],
+    shares: Sequence[np.ndarray],
 ) -> dict[str, Any]:
     study, tasks = experiment.study, experiment.study.tasks
     levels = subgroups(study.cases, experiment.settings.study.table.covariates)
     targets = {}
-    for task in tasks:
+    for i, task in enumerate(tasks):
         own = tasks.view(task, held_out)
         if len(own):
             others = {name: tasks.view(task, table) for name, table in compared.items()}
-            targets[task.label] = summarise(task, own, tasks.view(task, per_fold), levels) | {
-                "audit": audit(task, own, others)
+            audited = audit(task, own, others)
+            stack = {
+                name.removeprefix(PART): {
+                    task.headline: audited.pop(name)[task.headline],
+                    "weight": float(np.mean(shares, axis=0)[part, i]),
+                }
+                for part, name in enumerate([name for name in others if name.startswith(PART)])
             }
+            summary = summarise(task, own, tasks.view(task, per_fold), levels)
+            targets[task.label] = summary | {"audit": audited} | ({"stack": stack} if stack else {})
     parameters = read_record(member_path(experiment.folder.work, study.folds[0].members[0]))["parameters"]
     return {"targets": targets, "parameters": parameters, "unfamiliar": float(held_out["unfamiliar"].mean())}

@@ -9,6 +9,7 @@ from slidemix.encoders.loaders import read_state
 from slidemix.errors import SlidemixError, some
 from slidemix.experiments.experiment import Base, Bases
 from slidemix.files import content_digest
+from slidemix.learners.catalogue import tuned_part
 from slidemix.learners.job import read_record, read_weights
 from slidemix.learners.learner import State
 from slidemix.learners.spec import ModelSpec
@@ -46,18 +47,19 @@ def find_bases(base: Path, study: Study, settings: Settings) -> tuple[Bases, Stu
     seen = [rows_of(fold.pool) for fold, _ in offers]
     trained_on = {m.name: met and rows_of(fold.train(m)) for (fold, m), met in zip(offers, seen, strict=True)}
     chosen, used, folds = {}, set(), []
+    part, spec = tuned_part(run.record.spec)
     for fold in study.folds:
         clean, members = _not_seen_by(fold, offers, seen, study), []
         for member in fold.members:
             # On the same folds this is the matching model, which also left out the same validation patients.
             source_fold, source = min(clean, key=lambda own: len(trained_on[own[1].name] & {*member.validation}))
             path = member_path(run.path, source)
-            chosen[member.name] = Base(read_record(path)["stamp"], partial(read_weights, path))
+            chosen[member.name] = Base(read_record(path)["stamp"], partial(read_weights, path, part))
             members.append(_validated_outside(trained_on[source.name], member, fold, study))
             used.update(source_fold.pool)
         folds.append(fold.model_copy(update={"members": members}))
     tuned = {"outputs": study.tasks.outputs, "base_outputs": run.tasks.outputs, "tuning": settings.cls_tuning}
-    return Bases(run.record.spec.model_copy(update=tuned), chosen, run.seen(used)), replace(study, folds=folds)
+    return Bases(spec.model_copy(update=tuned), chosen, run.seen(used)), replace(study, folds=folds)
 
 
 def _not_seen_by(fold: Fold, offers: list[Offer], seen: list[set[int]], study: Study) -> list[Offer]:

@@ -8,7 +8,7 @@ from slidemix.errors import SlidemixError
 from slidemix.experiments.bases import find_bases
 from slidemix.experiments.cross_validation import cross_validate
 from slidemix.experiments.experiment import Experiment, model_spec
-from slidemix.learners.catalogue import check_tunable
+from slidemix.learners.catalogue import check_tunable, tuned_part
 from slidemix.models.config import TuningConfig
 from slidemix.output import Folder, claim
 from slidemix.progress import say
@@ -21,7 +21,8 @@ def tuning_experiment(study: Study, options: Mapping[str, Any], base: Path, fold
     settings = resolve(options, frozen_base=options.get("tuning") != "joint")
     bases, study = find_bases(base, study, settings)
     check_tunable(bases.spec)
-    if options.get("model", own := bases.spec.config.model) != own:
+    own = bases.spec.config.model
+    if "model" in options and tuned_part(model_spec(study, settings))[1].config.model != own:
         raise SlidemixError(f"The base is {own}, not {options['model']}. Name the base's model, or leave out --base.")
     return Experiment(study, settings, folder, bases)
 

@@ -79,7 +79,8 @@ class BagBatch:
 
     def alike(self, **changes: Any) -> "BagBatch":
         """A copy with the same features, which therefore shares what was derived from them."""
-        copy = replace(self, **{"build": lambda: self.x} | changes)
+        changes.setdefault("build", lambda: self.x)
+        copy = replace(self, **changes)
         vars(copy)["_shared"] = self._shared
         return copy
 

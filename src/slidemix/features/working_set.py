@@ -50,7 +50,7 @@ class WorkingSetWriter:
 
     def add(self, file: FeatureFile, header: Header, features: np.ndarray, projected: np.ndarray) -> None:
         rows = file.rows(header)
-        fair = {"fair_sample": even_sample(features, rows)}
+        fair = even_sample(features, rows)
         moments = Moments.of(features[rows] if file.dropped else features)
         ranks = np.zeros(len(rows), np.int16)
         if len(rows) > RANKED_ABOVE:
@@ -63,10 +63,11 @@ class WorkingSetWriter:
             "features": sample,
             "places": places_of(header, rows),
             "ranks": ranks,
+            "fair_sample": fair,
         }
         with self._lock, self.path.open("ab") as out:
             self.arrays[file.id] = {}
-            for name, array in (arrays | fair).items():
+            for name, array in arrays.items():
                 self.arrays[file.id][name] = Stored(out.tell(), array.shape, array.dtype.str)
                 out.write(array.tobytes() + bytes(-array.nbytes % ALIGNMENT))
 
@@ -144,8 +145,7 @@ class WorkingSet:
         def features() -> torch.Tensor:
             return joined([torch.from_numpy(self._array(file, "features")) for file in bag])
 
-        name = self.names[row] + ("" if self.is_whole(row) else " sampled")
-        return BagBatch(features, (self.kept_sizes[row],), places, names=(name,))
+        return BagBatch(features, (self.kept_sizes[row],), places)
 
     def ranks(self, row: int) -> np.ndarray:
         """For each kept instance, how early it comes among its file's most diverse."""

@@ -22,9 +22,9 @@ def new_learner(spec: ModelSpec, tasks: Tasks, hardware: Hardware) -> Learner:
 
 def check_model(config: ModelConfig, kind: str | None = None) -> None:
     """Refuse a model that does not exist, or that does not suit this `kind` of images."""
-    if config.model not in LEARNERS:
-        parse_name(config, others=LEARNERS)
     spec = ModelSpec(config=config, in_features=1, outputs=2)
+    if (network := tuned_part(spec)[1].config).model not in LEARNERS:
+        parse_name(network, others=LEARNERS)
     if kind == "cells" and not new_learner(spec, Tasks([]), Hardware()).order_free:
         raise SlidemixError(
             f"{config.model} depends on the order of its instances, and cells have none. "
@@ -32,7 +32,13 @@ def check_model(config: ModelConfig, kind: str | None = None) -> None:
         )
 
 
+def tuned_part(spec: ModelSpec) -> tuple[str | None, ModelSpec]:
+    """A stack is tuned through its first part, whose name this gives. Any other model is tuned whole."""
+    return next(iter(learner_class(spec.config.model).part_specs(spec).items()), (None, spec))
+
+
 def check_tunable(spec: ModelSpec) -> None:
+    _, spec = tuned_part(spec)
     if spec.config.model in LEARNERS:
         raise SlidemixError(f"{spec.config.model} has no query to tune. Use a base with attention, such as abmil.")
     new_learner(spec, Tasks([]), Hardware())

@@ -16,7 +16,7 @@ from slidemix.execution.config import MachineConfig
 from slidemix.execution.hardware import Hardware
 from slidemix.files import atomically, fingerprint
 from slidemix.learners.catalogue import learner_class, new_learner
-from slidemix.learners.learner import History, State, TrainingData
+from slidemix.learners.learner import History, State, TrainingData, state_of_part, state_of_parts
 from slidemix.learners.spec import ModelSpec
 from slidemix.tasks.targets import Tasks
 
@@ -91,7 +91,7 @@ def rewrite_model(path: Path, state: State) -> None:
 def join_parts(job: Job) -> None:
     """Make one model's file of its parts' files. The first part's history is the model's."""
     paths = {name: part.path for name, part in job.parts().items()}
-    state = {f"{name}/{key}": value for name, path in paths.items() for key, value in read_weights(path).items()}
+    state = state_of_parts({name: read_weights(path) for name, path in paths.items()})
     records = [read_record(path) for path in paths.values()]
     counts = {kind: sum(own["parameters"][kind] for own in records) for kind in records[0]["parameters"]}
     record = records[0] | {"stamp": job.fingerprint, "parameters": counts}
@@ -110,7 +110,9 @@ def read_array(path: Path, name: str) -> np.ndarray:
         return file.get_tensor(name)
 
 
-def read_weights(path: Path) -> State:
+def read_weights(path: Path, part: str | None = None) -> State:
+    if part:
+        return state_of_part(read_weights(path), part)
     with safe_open(path, "pt") as file:
         names = [name for name in file.keys() if name.startswith(WEIGHTS)]  # noqa: SIM118  (not a dict)
         return {name.removeprefix(WEIGHTS): file.get_tensor(name).clone() for name in names}

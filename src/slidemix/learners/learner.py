@@ -19,6 +19,14 @@ from slidemix.tasks.task import TargetStats
 State = dict[str, Tensor]
 
 
+def state_of_parts(parts: Mapping[str, State]) -> State:
+    return {f"{name}/{key}": value for name, state in parts.items() for key, value in state.items()}
+
+
+def state_of_part(state: State, name: str) -> State:
+    return {key.removeprefix(f"{name}/"): value for key, value in state.items() if key.startswith(f"{name}/")}
+
+
 @dataclass(frozen=True)
 class TrainingData:
     """Cases are rows of `bags` and `targets`."""

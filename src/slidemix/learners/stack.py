@@ -10,7 +10,17 @@ import torch
 from slidemix.execution.hardware import Hardware
 from slidemix.features.batch import BagBatch
 from slidemix.learners.catalogue import learner_class, new_learner
-from slidemix.learners.learner import Expert, History, InstanceScores, Learner, Outputs, State, TrainingData
+from slidemix.learners.learner import (
+    Expert,
+    History,
+    InstanceScores,
+    Learner,
+    Outputs,
+    State,
+    TrainingData,
+    state_of_part,
+    state_of_parts,
+)
 from slidemix.learners.spec import ModelSpec
 from slidemix.learners.weighing import HeldOut
 from slidemix.tasks.targets import Tasks
@@ -65,7 +75,7 @@ class Stack(Learner):
 
     def save(self) -> State:
         own = {"weights": torch.from_numpy(self.weights), "bias": torch.from_numpy(self.bias)}
-        return own | {f"{name}/{key}": value for name, part in self.parts.items() for key, value in part.save().items()}
+        return own | state_of_parts({name: part.save() for name, part in self.parts.items()})
 
     def load(self, state: State) -> None:
         for name, part in self.parts.items():
@@ -90,10 +100,6 @@ class Stack(Learner):
             "predictions for the fold's training patients."
         )
         return " ".join([*said, joined])
-
-
-def state_of_part(state: State, name: str) -> State:
-    return {key.removeprefix(f"{name}/"): value for key, value in state.items() if key.startswith(f"{name}/")}
 
 
 def weighted(parts: Mapping[str, np.ndarray], weights: np.ndarray, bias: np.ndarray) -> np.ndarray:

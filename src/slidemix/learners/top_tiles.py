@@ -106,7 +106,9 @@ class TopTiles(QuickLearner):
         scorers, typical = (np.concatenate([own.arrays[key] for own in learners], -1) for key in ("scorers", "typical"))
         scores = times(bag, scorers) - typical
         shares = np.where(scores.max(0) > 0, scores.clip(min=0), 1)
-        weight = np.concatenate([own.arrays["weight"] * own_weights for own, own_weights in zip(learners, weights, strict=True)])
+        weight = np.concatenate(
+            [own.arrays["weight"] * own_weights for own, own_weights in zip(learners, weights, strict=True)]
+        )
         return (shares / shares.sum(0) * scores.max(0)) @ weight
 
     @classmethod

@@ -46,6 +46,8 @@ class HeldOut:
         """As `fit`, in two steps. Each learner is first scaled by how far it can be believed, which quietens one
         that knows nothing. Only then are equal weights a fair start."""
         count = logits.shape[1]
-        slopes = np.concatenate([self.fit(logits[:, [i]], np.ones(1), SLOPE_PRIOR, LEAST_SLOPE)[0] for i in range(count)])
+        slopes = np.concatenate(
+            [self.fit(logits[:, [i]], np.ones(1), SLOPE_PRIOR, LEAST_SLOPE)[0] for i in range(count)]
+        )
         weights, bias = self.fit(logits * slopes[:, None], np.full(count, 1 / count), EQUAL_PRIOR)
         return weights * slopes, bias

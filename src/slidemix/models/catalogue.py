@@ -6,9 +6,9 @@ from torch import nn
 
 from slidemix.errors import SlidemixError, unknown
 from slidemix.models.aggregators.abmil import Abmil
-from slidemix.models.fused_mixture import FusedMixture
 from slidemix.models.config import ModelConfig
 from slidemix.models.ensemble import Concatenation, Ensemble
+from slidemix.models.fused_mixture import FusedMixture
 from slidemix.models.mixture import Mixture
 from slidemix.models.model import BagModel
 from slidemix.models.routing import Router

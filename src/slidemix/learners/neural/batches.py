@@ -42,14 +42,12 @@ class TrainingBags:
 
     def batch(self, rows: Sequence[int], kept: Mapping[int, np.ndarray], gains: Tensor | None = None) -> BagBatch:
         """`kept` holds the instances to take, for the bags that are cut down."""
-        bags = [self._bag(row) for row in rows]
+        read = {row: self._bag(row) for row in rows} if self._on_disk else {}
         taken = [kept[row] if row in kept else np.arange(self.sizes[row]) for row in rows]
 
         def gathered(part: Callable[[BagBatch], Tensor]) -> Tensor:
-            own = [
-                part(bag).index_select(0, torch.from_numpy(kept[row])) if row in kept else part(bag)
-                for row, bag in zip(rows, bags, strict=True)
-            ]
+            parts = {row: part(read.get(row) or self._bag(row)) for row in rows}
+            own = [x.index_select(0, torch.from_numpy(kept[row])) if row in kept else x for row, x in parts.items()]
             return sent_to(self.device, joined(own))
 
         def features() -> Tensor:
@@ -59,7 +57,7 @@ class TrainingBags:
             return self._resident.index_select(0, sent_to(self.device, torch.from_numpy(positions)))
 
         is_altered = gains is not None or any(row in kept for row in rows)
-        names = None if is_altered else tuple(name for bag in bags for name in bag.names or ())
+        names = None if is_altered else tuple(self.working_set.names[row] for row in rows)
         lengths = tuple(map(len, taken))
         return BagBatch(features, lengths, lambda: gathered(lambda bag: bag.places), names=names, gains=gains)
 
