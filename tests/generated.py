@@ -88,3 +88,9 @@ def cell_cohort(folder, patients=18):
         for i in range(8):
             cell(100 * patient + i, patient % 2 and i < 2).save(folder / f"Patient {patient}" / f"{i}.png")
     return pd.DataFrame([{"patient": f"Patient {p}", "diagnosis": ["neg", "pos"][p % 2]} for p in range(patients)])
+
+
+def network(run, member):
+    """The torch module of one of a run's models: in a stack, its mixture."""
+    learner = run.learner(member)
+    return (learner.parts["moa-abmil"] if hasattr(learner, "parts") else learner).model

@@ -13,7 +13,7 @@ from slidemix.models.cls_tuning import cls_tuned
 from slidemix.models.config import TuningConfig
 
 import textbook
-from generated import QUICK, feature_cohort
+from generated import QUICK, feature_cohort, network
 
 # The query's width + the gate + the head, for width 32 and 2 classes, from a base of 3.
 COUNTS = {
@@ -102,7 +102,7 @@ def test_tuned_run_stands_alone_beside_its_control(features, tmp_path):
     assert run.metrics["parameters"]["trainable"] == 4 * (8 + 1) + 17 * 4 + 65 * 3
     assert "head-only control" in run.metrics["targets"]["diagnosis"]["audit"]
     assert "only a new head" in (run.path / "report.html").read_text()
-    base, tuned = (r.learner(r.record.folds[0].members[0]).model for r in (features.run, run))
+    base, tuned = (network(r, r.record.folds[0].members[0]) for r in (features.run, run))
     assert torch.equal(tuned.scale, base.scale)
     assert torch.equal(tuned.aggregator.experts[1].base.keys.weight, base.aggregator.experts[1].keys.weight)
     predictions = slidemix.predict(run.path, features.input, out=tmp_path / "p").predictions
@@ -123,7 +123,7 @@ def test_on_the_same_folds_each_model_starts_from_its_match(features, tmp_path):
     options = QUICK | {"label": "diagnosis", "fold_column": "fold", "seeds": 2, "epochs": 1}
     run = slidemix.tune(features.input, features.table, base=features.run.path, out=tmp_path, **options)
     for member in (member for fold in run.record.folds for member in fold.members):
-        assert torch.equal(run.learner(member).model.centre, features.run.learner(member).model.centre)
+        assert torch.equal(network(run, member).centre, network(features.run, member).centre)
 
 
 def test_first_stage_and_the_papers_recipe(features, tmp_path):

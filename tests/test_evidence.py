@@ -27,7 +27,7 @@ from slidemix.registry import AGGREGATORS
 from slidemix.tasks.classification import Classification
 from slidemix.tasks.targets import Tasks
 
-from generated import GLASS, PURPLE, QUICK, read_features, slide_cohort, tissue, write_bag
+from generated import GLASS, PURPLE, QUICK, network, read_features, slide_cohort, tissue, write_bag
 
 THREE = Tasks([Classification(label="y", classes=list("abc"))])
 
@@ -112,7 +112,7 @@ def test_a_renamed_cohort_file_is_known_and_traced_to_its_slides(features, tmp_p
     assert own.summary.models == ["r0-f2-m0", "r0-f2-m1"]
     assert set(own.top("evidence_pos", 2)) <= {0, 1, sizes[0], sizes[0] + 1}
     bag = torch.tensor(np.concatenate([read_features(features.input / f"P05-{i}.h5") for i in (0, 1)]))
-    first = features.run.learner(features.run.record.folds[2].members[0]).model([bag], scores=True).pooled
+    first = network(features.run, features.run.record.folds[2].members[0])([bag], scores=True).pooled
     for expert in own.summary.experts:  # one named model's, not a mean over models
         assert own.instances[f"attention_expert_{expert}"].to_numpy() == pytest.approx(
             first.expert_attention[expert], abs=1e-6

@@ -17,7 +17,7 @@ from slidemix.learners.neural.augmentation import BagAugmentation
 from slidemix.learners.neural.trainer import WeightAverage
 from slidemix.settings import resolve
 
-from generated import QUICK, feature_cohort, read_features, write_bag
+from generated import QUICK, feature_cohort, network, read_features, write_bag
 
 
 def train(folder, table, out, **options):
@@ -62,7 +62,7 @@ def test_scaling_and_checkpoints_come_from_training_and_validation_patients(feat
     for fold in run.record.folds:
         for member in fold.members:
             expected = np.mean([read_bag(run.bag(row)).x.numpy().mean(0) for row in fold.train(member)], axis=0)
-            assert run.learner(member).parts["moa-abmil"].model.centre.numpy() == pytest.approx(expected, abs=1e-6)
+            assert network(run, member).centre.numpy() == pytest.approx(expected, abs=1e-6)
             own = history[history["member"] == member.name].set_index("epoch")
             assert own.index[own["chosen"]].item() == own["validation_loss"].loc[6:].idxmin()
             weights = read_array(run.path / "models" / f"{member.name}.safetensors", "validation_expert_weights")

@@ -45,4 +45,4 @@ class LinearProbe(QuickLearner):
 
     @classmethod
     def methods(cls, settings: Mapping[str, Any], tasks: Tasks) -> str:
-        return "The linear probe is a class-weighted ridge model of the bag's mean feature, with a cross-validated penalty."
+        return "The linear probe is a class-weighted ridge model of the mean feature, with a cross-validated penalty."

@@ -79,20 +79,19 @@ class NeuralLearner(Learner):
         if s["model"].startswith("moa-"):
             said.append(f"Routing was top-{s['top_k']} and {s['router']}, with a balance weight of {s['balance']:g}.")
         said.append(
-            f"The network was trained with {'AdamW' if s['optimiser'] == 'adamw' else 'Adam'} ({s['schedule']} learning rate "
-            f"{s['learning_rate']:g}, weight decay {s['weight_decay']:g}, up to {s['step_bags']} bags a step) for at "
-            f"most {s['epochs']} epochs."
+            f"The network was trained with {'AdamW' if s['optimiser'] == 'adamw' else 'Adam'} ({s['schedule']} "
+            f"learning rate {s['learning_rate']:g}, weight decay {s['weight_decay']:g}, up to {s['step_bags']} bags a "
+            f"step) for at most {s['epochs']} epochs."
         )
         kept = f"{s['least_kept']:.0%} to {s['most_kept']:.0%}"
+        most = s.get("step_instances")
         aids = {
             "standardised features": s["standardise"],
             "class weights": s["class_weights"] and any(isinstance(task, Classification) for task in tasks),
             f"a random {kept} of each bag of up to {s['subsample_up_to']} instances": s["least_kept"] < 1,
             f"feature dropout of {s['feature_dropout']:g} per bag": s["feature_dropout"],
             "each hidden unit's maximum beside attention pooling": s["peaks"] and "abmil" in s["model"],
-            f"at most {s.get('step_instances')} instances of a bag in a step, the most diverse among them": s.get(
-                "step_instances"
-            ),
+            f"at most {most} instances of a bag in a step, always with its most diverse ones": most,
             "one first layer for all the experts": s.get("shared_projection") and s["model"] == "moa-abmil",
             "a moving average of the weights": s["average_epochs"],
         }
