@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import tifffile
-from PIL import Image, ImageCms
+from PIL import Image
 
 import slidemix
 from slidemix import SlidemixError
@@ -41,13 +41,13 @@ def test_file_layout(tmp_path, embed):
     slide(tmp_path, "a.1")
     embed()
     with h5py.File(tmp_path / "out" / "a.1.h5") as file:
-        assert (file["features"].shape, file["features"].dtype) == ((6, 16), np.float32)
+        assert (file["features"].shape, file["features"].dtype) == ((6, 16), np.float16)
         assert file["coords"][()].tolist() == [[x, y] for y in (0, 64) for x in (0, 64, 128)]
         assert file["coords"].attrs["patch_size_level0"] == 64
         assert (file.attrs["encoder"], file.attrs["mpp"], file.attrs["icc_profile"]) == (
             "generated/tiny",
             0.5,
-            "ignored",
+            "applied",
         )
     assert Image.open(tmp_path / "out" / "masks" / "a.1.jpg").size == (192, 128)
 
@@ -61,14 +61,6 @@ def test_one_scene_at_two_scales_gives_the_same_tiles(tmp_path, embed):
     fine, coarse = tmp_path / "out" / "fine.h5", tmp_path / "out" / "coarse.h5"
     assert np.array_equal(read_header(fine).coords, 2 * read_header(coarse).coords)
     assert np.abs(read_features(fine) - read_features(coarse)).max() < 0.01 * np.ptp(read_features(fine), axis=0).max()
-
-
-def test_an_icc_profile_changes_nothing(tmp_path, embed):
-    slide(tmp_path, "plain")
-    profile = ImageCms.ImageCmsProfile(ImageCms.createProfile("LAB")).tobytes()
-    tifffile.imwrite(tmp_path / "in" / "icc.tiff", tissue(128, 192), tile=(64, 64), iccprofile=profile)
-    embed(slide_mpp=0.5)
-    assert np.array_equal(*(read_features(tmp_path / "out" / f"{name}.h5") for name in ("plain", "icc")))
 
 
 def test_bad_slides_fail_alone_with_their_reason(tmp_path, embed):
@@ -162,10 +154,10 @@ def test_a_full_disk_leaves_nothing_half_written(tmp_path, tiny, cli, monkeypatc
 def test_open_files_stay_flat_over_many_slides(tmp_path, embed, monkeypatch):
     for i in range(40):
         tifffile.imwrite(tmp_path / "in" / f"{i}.tif", tissue(64, 64, seed=i), tile=(64, 64) if i % 2 else None)
-    counts, encode = [], Encoder.__call__
-    monkeypatch.setattr(Encoder, "__call__", lambda *a: counts.append(len(os.listdir("/proc/self/fd"))) or encode(*a))  # noqa: PTH208
+    counts, encode = [], Encoder.submit
+    monkeypatch.setattr(Encoder, "submit", lambda *a: counts.append(len(os.listdir("/proc/self/fd"))) or encode(*a))  # noqa: PTH208
     embed(slide_mpp=0.5, kind="slides", workers=1)
-    assert len(counts) >= 40 and max(counts[-10:]) <= max(counts[:10])
+    assert len(counts) >= 40 and max(counts[-10:]) <= max(counts[:10]) + 4  # the next slide may be open yet, or not
 
 
 def test_nested_cell_folders_with_clutter(tmp_path, embed):

@@ -6,12 +6,14 @@ from dataclasses import replace
 import huggingface_hub
 import numpy as np
 import pytest
+import timm
 import torch
 import torchvision
 import transformers
 from huggingface_hub.errors import GatedRepoError, LocalEntryNotFoundError
 from PIL import Image
 from safetensors.torch import load_file, save_file
+from torch.nn.functional import interpolate, layer_norm
 from torch.testing import assert_close
 
 from slidemix import SlidemixError
@@ -47,13 +49,16 @@ def read_out(name, tokens):
 @pytest.mark.parametrize("name", TIMM)
 def test_full_size_networks_have_the_stated_width_and_size(name):
     spec = ENCODERS[name]
+    side = spec.preprocessing.input_px
     with torch.device("meta"):
         network = Network(spec, build_timm(spec))
-        assert network(torch.empty(2, 3, 224, 224)).shape == (2, spec.width)
+        assert network(torch.empty(2, side, side, 3)).shape == (2, spec.width)
     assert 4 * sum(p.numel() for p in network.parameters()) / 1e6 == pytest.approx(spec.megabytes, rel=0.09)
 
 
-@pytest.mark.parametrize("name", [name for name in TIMM if not name.startswith(("resnet", "dinobloom"))])
+@pytest.mark.parametrize(
+    "name", [name for name in TIMM if not name.startswith(("resnet", "dinobloom", "conch", "ctranspath"))]
+)
 def test_vits_load_strictly_and_read_the_right_tokens(tmp_path, name):
     spec = replace(ENCODERS[name], arguments=ENCODERS[name].arguments | {"depth": 1, "embed_dim": 48, "num_heads": 2})
     model, path = build_timm(spec).eval(), tmp_path / spec.weights_file
@@ -66,14 +71,15 @@ def test_vits_load_strictly_and_read_the_right_tokens(tmp_path, name):
         encode(name, tmp_path, spec)
 
 
-@pytest.mark.parametrize("layout", ["hub", "zenodo"])
-@pytest.mark.parametrize("size", ["b", "g"])
-def test_dinobloom_equals_the_same_weights_in_transformers(tmp_path, size, layout):
-    swiglu = size == "g"
-    config = transformers.Dinov2Config(
-        hidden_size=48, num_hidden_layers=1, num_attention_heads=2, use_swiglu_ffn=swiglu, image_size=224
+@pytest.mark.parametrize("layout", ["hub", "training", "training in chunks"])
+@pytest.mark.parametrize("name", ["dinobloom-b", "dinobloom-g", "gpfm", "openmidnight"])
+def test_dinov2s_own_checkpoints_equal_the_same_weights_in_transformers(tmp_path, name, layout):
+    config = transformers.AutoConfig.for_model(
+        "dinov2_with_registers" if name == "openmidnight" else "dinov2",
+        **{"hidden_size": 48, "num_hidden_layers": 1, "num_attention_heads": 2, "image_size": 224, "patch_size": 14},
+        use_swiglu_ffn="giant" in ENCODERS[name].architecture,
     )
-    transformers.Dinov2Model(config).save_pretrained(tmp_path / "theirs")
+    transformers.AutoModel.from_config(config).save_pretrained(tmp_path / "theirs")
     theirs, reference = (
         load_file(tmp_path / "theirs" / "model.safetensors"),
         transformers.AutoModel.from_pretrained(tmp_path / "theirs"),
@@ -99,12 +105,14 @@ def test_dinobloom_equals_the_same_weights_in_transformers(tmp_path, size, layou
         state[f"blocks.0.attn.qkv.{kind}"] = torch.cat(
             [state.pop(f"blocks.0.attention.attention.{part}.{kind}") for part in ("query", "key", "value")]
         )
-    if layout == "zenodo":
+    if layout == "training in chunks":
+        state = {key.replace("blocks.", "blocks.0."): value for key, value in state.items()}
+    if layout != "hub":
         state = {"teacher": {f"backbone.{key}": value for key, value in state.items()} | {"dino_head.w": torch.ones(1)}}
     torch.save(state, tmp_path / "w.pth")
-    spec = ENCODERS[f"dinobloom-{size}"]
+    spec = ENCODERS[name]
     spec = replace(spec, arguments=spec.arguments | {"depth": 1, "embed_dim": 48, "num_heads": 2})
-    features, images = encode("dinobloom", tmp_path / "w.pth", spec)
+    features, images = encode(name, tmp_path / "w.pth", spec)
     assert_close(features, reference(images).last_hidden_state[:, 0], atol=1e-4, rtol=1e-4)
 
 
@@ -124,6 +132,60 @@ def test_transformers_models_load_strictly_and_read_the_right_tokens(tmp_path, n
     save_file({key: value for key, value in state.items() if key != "layernorm.bias"}, tmp_path / "model.safetensors")
     with pytest.raises(SlidemixError, match=r"lacks layernorm\.bias"):
         encode(name, tmp_path)
+
+
+def test_hibou_keeps_its_registers_without_its_own_code(tmp_path):
+    shape = {"hidden_size": 48, "num_hidden_layers": 1, "num_attention_heads": 2, "patch_size": 14}
+    model = transformers.Dinov2WithRegistersModel(transformers.Dinov2WithRegistersConfig(use_swiglu_ffn=True, **shape))
+    torch.nn.init.normal_(model.embeddings.register_tokens)
+    model.eval().save_pretrained(tmp_path)
+    published = {"model_type": "dinov2", "auto_map": {"AutoModel": "modeling_dinov2.Dinov2ModelWithRegisters"}}
+    (tmp_path / "config.json").write_text(json.dumps(model.config.to_dict() | published))
+    features, images = encode("hibou-b", tmp_path)
+    assert_close(features, model(images).pooler_output, atol=1e-4, rtol=1e-4)
+
+
+@pytest.mark.parametrize("name", ["conch", "conch-v1.5"])
+def test_conch_pools_as_torchs_own_attention_does(tmp_path, name):
+    shape, is_first = {"depth": 1, "embed_dim": 48, "num_heads": 2, "init_values": 1}, name == "conch"
+    spec = replace(ENCODERS[name], width=32, arguments=ENCODERS[name].arguments | shape)
+    trunk = timm.create_model(spec.architecture, num_classes=0, **spec.arguments).eval()
+    attention = torch.nn.MultiheadAttention(32, 8, kdim=48, vdim=48, batch_first=True, bias=is_first)
+    for weight in attention.parameters():
+        torch.nn.init.normal_(weight, std=0.3)
+    query, pool = torch.randn(1, 32), "attn_pool_contrast."
+    state = trunk.state_dict(prefix="trunk.") | {pool + "query": query}
+    for norm, width in {pool + "ln_q.": 32, pool + "ln_k.": 48, "ln_contrast.": 32}.items():
+        state |= torch.nn.LayerNorm(width).state_dict(prefix=norm)
+    if is_first:
+        state |= attention.state_dict(prefix=pool + "attn.") | {"proj_contrast": torch.ones(32, 32)}
+        state = {f"visual.{key}": value for key, value in state.items()} | {"text.cls_emb": torch.ones(1)}
+    else:
+        state[pool + "to_q.weight"], state[pool + "to_out.weight"] = attention.q_proj_weight, attention.out_proj.weight
+        state[pool + "to_kv.weight"] = torch.cat([attention.k_proj_weight, attention.v_proj_weight])
+        state["trunk.pos_embed"] = positions = torch.randn(1, 197, 48)
+        grid = interpolate(positions[:, 1:].mT.reshape(1, 48, 14, 14), scale_factor=28.1 / 14, mode="bicubic")
+        trunk.pos_embed.data = torch.cat([positions[:, :1], grid.reshape(1, 48, 784).mT], 1)
+    torch.save(state, tmp_path / spec.weights_file)
+    features, images = encode(name, tmp_path, spec)
+    tokens = layer_norm(trunk.forward_features(images), (48,))
+    expected = layer_norm(attention(layer_norm(query, (32,))[None], tokens, tokens)[0][:, 0], (32,))
+    assert images.shape[-1] == 448
+    assert_close(features, expected, atol=1e-4, rtol=1e-4)
+
+
+def test_ctranspath_loads_its_makers_checkpoint_and_timms_port(tmp_path):
+    spec = replace(ENCODERS["ctranspath"], arguments={"embed_dim": 24, "depths": (2, 1, 1, 1)})
+    model = build_timm(spec).eval()
+    stem = {key: tuple(value.shape) for key, value in model.patch_embed.proj.named_parameters() if value.ndim == 4}
+    assert stem == {"0.weight": (3, 3, 3, 3), "3.weight": (6, 3, 3, 3), "6.weight": (24, 6, 1, 1)}
+    save_file(state := model.state_dict(), tmp_path / "model.safetensors")
+    for stage in range(3):  # the makers' Swin ends a stage with its downsampling
+        state = {k.replace(f"{stage + 1}.downsample", f"{stage}.downsample"): v for k, v in state.items()}
+    torch.save({"model": state | {"layers.0.blocks.1.attn_mask": torch.ones(1)}}, tmp_path / "ctranspath.pth")
+    for weights in (tmp_path, tmp_path / "ctranspath.pth"):
+        features, images = encode("ctranspath", weights, spec)
+        assert_close(features, model(images), atol=1e-4, rtol=1e-4)
 
 
 def test_clams_resnet_stops_after_its_third_stage(tmp_path):

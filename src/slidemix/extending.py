@@ -1,11 +1,12 @@
-"""What a program or a plug-in needs to add an aggregator, a learner, an encoder or a slide reader."""
+"""What a program or a plug-in needs to add an aggregator, a learner, an encoder, a runtime or a slide reader."""
 
 from slidemix.encoders.catalogue import EncoderSpec, Preprocessing
+from slidemix.encoders.runtimes.runtime import Runtime
 from slidemix.features.batch import BagBatch
 from slidemix.learners.learner import InstanceScores, Learner, Outputs, TrainingData
 from slidemix.models.aggregator import Aggregator, Pooled
 from slidemix.models.config import AggregatorConfig
-from slidemix.registry import AGGREGATORS, ENCODERS, LEARNERS, READERS
+from slidemix.registry import AGGREGATORS, ENCODERS, LEARNERS, READERS, RUNTIMES
 from slidemix.slides.reader import Slide
 
 __all__ = [
@@ -13,6 +14,7 @@ __all__ = [
     "ENCODERS",
     "LEARNERS",
     "READERS",
+    "RUNTIMES",
     "Aggregator",
     "AggregatorConfig",
     "BagBatch",
@@ -22,6 +24,7 @@ __all__ = [
     "Outputs",
     "Pooled",
     "Preprocessing",
+    "Runtime",
     "Slide",
     "TrainingData",
 ]

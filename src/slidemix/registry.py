@@ -1,4 +1,4 @@
-"""Names for aggregators, learners, encoders and slide readers. Each is imported when it is first asked for.
+"""Names for aggregators, learners, encoders, runtimes and slide readers, each imported when first asked for.
 
 Another package adds one with an entry point, and a program by assigning to the registry.
 """
@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from collections.abc import Callable
 
     from slidemix.encoders.catalogue import EncoderSpec
+    from slidemix.encoders.runtimes.runtime import Runtime
     from slidemix.learners.learner import Learner
     from slidemix.models.aggregator import Aggregator
     from slidemix.models.config import AggregatorConfig
@@ -65,7 +66,8 @@ AGGREGATORS: "Registry[Callable[[int, int, AggregatorConfig], Aggregator]]" = Re
 ENCODERS: "Registry[EncoderSpec]" = Registry("slidemix.encoders", "slidemix.encoders.catalogue:BUILT_IN")
 LEARNERS: "Registry[type[Learner]]" = Registry("slidemix.learners", "slidemix.learners:BUILT_IN")
 READERS: "Registry[type[Slide]]" = Registry("slidemix.readers", "slidemix.slides.readers:BUILT_IN")
-_ALL: tuple[Registry[Any], ...] = AGGREGATORS, ENCODERS, LEARNERS, READERS
+RUNTIMES: "Registry[type[Runtime]]" = Registry("slidemix.runtimes", "slidemix.encoders.runtimes:BUILT_IN")
+_ALL: tuple[Registry[Any], ...] = AGGREGATORS, ENCODERS, LEARNERS, READERS, RUNTIMES
 
 
 def assignments() -> dict[str, dict[str, Any]]:

@@ -17,7 +17,7 @@ from slidemix.errors import SlidemixError, choose, unknown
 from slidemix.execution.config import MachineConfig
 from slidemix.experiments.config import AnalysisConfig, BaseConfig, ComparisonConfig, IdentityConfig
 from slidemix.explanations.config import PictureConfig
-from slidemix.extraction.config import EmbeddingConfig
+from slidemix.extraction.config import EmbeddingConfig, PreparationConfig
 from slidemix.learners.config import FROZEN_RECIPES, RECIPES, TrainingConfig
 from slidemix.models.config import AggregatorConfig, GateConfig, MixtureConfig, ModelConfig, TuningConfig
 from slidemix.slides.config import ImageConfig, TilingConfig
@@ -51,7 +51,7 @@ class Settings(GeneralConfig):
         return to_jsonable_python({name: value for name, value in self.flat().items() if name not in passing})
 
 
-_EMBEDDING = EncoderConfig, WeightsConfig, TilingConfig, ImageConfig
+_EMBEDDING = EncoderConfig, WeightsConfig, TilingConfig, PreparationConfig, ImageConfig
 _STUDY = TableConfig, TaskConfig, FoldConfig, AggregatorConfig, MixtureConfig, TrainingConfig
 _TRAINING = *_STUDY, ModelConfig, AnalysisConfig, PictureConfig
 _NEW_CASES = TableConfig, IdentityConfig, WeightsConfig, ImageConfig, PictureConfig

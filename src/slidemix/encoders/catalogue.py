@@ -8,6 +8,8 @@ Rgb = tuple[float, float, float]
 IMAGENET = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 HALF = (0.5, 0.5, 0.5), (0.5, 0.5, 0.5)
 OPTIMUS = (0.707223, 0.578729, 0.703617), (0.211883, 0.230117, 0.177517)
+HIBOU = (0.7068, 0.5755, 0.722), (0.195, 0.2316, 0.1816)
+CLIP = (0.48145466, 0.4578275, 0.40821073), (0.26862954, 0.26130258, 0.27577711)
 LUNIT = (0.70322989, 0.53606487, 0.66096631), (0.21716536, 0.26081574, 0.20723464)
 
 
@@ -41,6 +43,7 @@ class EncoderSpec:
     revision: str | None = None  # a commit of the repository
     tile_px: int = 256  # the tiles that its makers state, which are the default
     mpp: float = 0.5
+    tower: str | None = None  # what it adds to timm's network: see `towers`
 
 
 _CROPPED = Preprocessing(interpolation="bicubic", resize_px=256)
@@ -78,6 +81,14 @@ def _lunit(patch: int, gflops: float) -> EncoderSpec:
     architecture = f"vit_small_patch{patch}_224"
     row = 384, "Lunit non-commercial", 87, gflops, Preprocessing(LUNIT, "bicubic", 248)
     return EncoderSpec(f"1aurent/{architecture}.lunit_dino", architecture, *row)
+
+
+def _hibou(size: str, width: int, megabytes: int, gflops: float) -> EncoderSpec:
+    """Its repository's own code only adds registers to DINOv2, which transformers now has."""
+    row = width, "Apache-2.0", megabytes, gflops, Preprocessing(HIBOU, "bicubic")
+    return EncoderSpec(
+        f"histai/hibou-{size}", None, *row, arguments={"model_type": "dinov2_with_registers"}, gated=True
+    )
 
 
 _ROWS: dict[str, EncoderSpec] = {
@@ -150,6 +161,71 @@ _ROWS: dict[str, EncoderSpec] = {
         _CROPPED,
         arguments=_LAYER_SCALE | {"patch_size": 16},
     ),
+    "conch": _gated(
+        "MahmoodLab/CONCH",
+        "vit_base_patch16_224",
+        512,
+        _NO_DERIVATIVES,
+        352,
+        157,
+        Preprocessing(CLIP, "bicubic", 448, 448),
+        "pooled",
+        arguments={"img_size": 448},
+        tile_px=512,
+        tower="conch",
+    ),
+    "conch-v1.5": EncoderSpec(
+        "MahmoodLab/conchv1_5",
+        "vit_large_patch16_224",
+        768,
+        _NO_DERIVATIVES,
+        1230,
+        538,
+        Preprocessing(IMAGENET, "bilinear", 448, 448),
+        "pooled",
+        "pytorch_model_vision.bin",
+        _LAYER_SCALE | {"img_size": 448},
+        gated=True,
+        tile_px=512,
+        tower="conch-v1.5",
+    ),
+    "hibou-b": _hibou("b", 768, 343, 47),
+    "hibou-l": _hibou("L", 1024, 1210, 165),
+    "gpfm": EncoderSpec(
+        "majiabo/GPFM",
+        "vit_large_patch14_dinov2",
+        1024,
+        _NO_DERIVATIVES,
+        1210,
+        162,
+        _BICUBIC,
+        weights_file="GPFM.pth",
+        arguments=_LAYER_SCALE,
+        tile_px=512,
+        mpp=0.25,
+    ),
+    "openmidnight": EncoderSpec(
+        "SophontAI/OpenMidnight",
+        "vit_giant_patch14_reg4_dinov2",
+        1536,
+        "Apache-2.0",
+        4540,
+        608,
+        weights_file="teacher_checkpoint_load.pt",
+        arguments=_LAYER_SCALE,
+        gated=True,
+    ),
+    "ctranspath": EncoderSpec(
+        "1aurent/swin_tiny_patch4_window7_224.CTransPath",
+        "swin_tiny_patch4_window7_224",
+        768,
+        "GPL-3.0, non-commercial",
+        110,
+        9,
+        readout="pooled",
+        mpp=1.0,
+        tower="ctranspath",
+    ),
     "kaiko-vits16": _kaiko("vit_small_patch16_224", 384, 87, 9),
     "kaiko-vits8": _kaiko("vit_small_patch8_224", 384, 87, 45),
     "kaiko-vitb16": _kaiko("vit_base_patch16_224", 768, 343, 35),
@@ -162,8 +238,8 @@ _ROWS: dict[str, EncoderSpec] = {
     "dinobloom-l": _dinobloom("large", 1024, 1210, 162),
     "dinobloom-g": _dinobloom("giant", 1536, 4540, 600),
 }
-_ON_224_PX = ("midnight", "phikon", "virchow", "h-optimus", "h0-mini", "lunit")
+_ON_224_PX = ("midnight", "phikon", "virchow", "h-optimus", "h0-mini", "lunit", "hibou", "openmidnight", "ctranspath")
 BUILT_IN = {name: replace(row, tile_px=224) if name.startswith(_ON_224_PX) else row for name, row in _ROWS.items()}
 
 DEFAULT_ENCODERS = {"slides": "midnight", "cells": "dinobloom-b"}
-LIGHTER_ENCODERS = {"slides": "kaiko-vits16, dinov2-small or resnet18", "cells": "dinobloom-s or resnet18"}
+LIGHTER_ENCODERS = {"slides": ("kaiko-vits16", "dinov2-small", "resnet18"), "cells": ("dinobloom-s", "resnet18")}

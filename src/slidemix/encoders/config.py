@@ -12,6 +12,7 @@ class WeightsConfig(Config):
     title: ClassVar[str] = "Embedding"
 
     weights: Path | None = option(None, "A local copy of the encoder's weights.")
+    runtime: str = option("auto", "What runs the encoder: auto, torch, openvino or openvino-int8.")
 
 
 class EncoderConfig(WeightsConfig):

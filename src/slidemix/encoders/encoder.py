@@ -1,6 +1,6 @@
 """A pretrained encoder, ready to turn pictures into features."""
 
-from dataclasses import replace
+from dataclasses import asdict, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -11,10 +11,11 @@ from PIL import Image
 from slidemix.encoders.catalogue import EncoderSpec
 from slidemix.encoders.hub import fetch, weights_file
 from slidemix.encoders.loaders import Network, load_network
+from slidemix.encoders.runtimes.runtime import Pending, Runtime
+from slidemix.encoders.runtimes.torch import Torch
 from slidemix.errors import InputError, SlidemixError
 from slidemix.execution.hardware import Hardware
-from slidemix.features.batch import sent_to
-from slidemix.files import content_digest
+from slidemix.files import content_digest, fingerprint
 
 
 class Encoder:
@@ -24,17 +25,27 @@ class Encoder:
         self, name: str, spec: EncoderSpec, weights: Path | None, hardware: Hardware, lighter: str = ""
     ) -> None:
         self.name, self.hardware, self.local_weights = name, hardware, weights
-        self._weights = weights_file(spec, weights, lighter)
+        self.weights = weights_file(spec, weights, lighter)
         # The download cache keeps a repository's files in a folder named after their commit.
-        self.spec = spec = replace(spec, revision=None if weights else self._weights.parent.name)
+        self.spec = spec = replace(spec, revision=None if weights else self.weights.parent.name)
         self._config = None if spec.architecture else fetch(spec.repository, spec.revision, "config.json", weights)
-        self.weights_sha256 = content_digest([self._weights])
-        self.batch_size = 8 if hardware.device.type == "cpu" else 128
+        self.weights_sha256 = content_digest([self.weights])
+        self.runtime: Runtime = Torch(self, hardware)
+        self.exact = Torch(self, replace(hardware, dtype=torch.float32))
 
     @cached_property
     def network(self) -> Network:
-        network = load_network(self.spec, self._weights, self._config).to(self.hardware.device)
+        network = load_network(self.spec, self.weights, self._config).to(self.hardware.device)
         return network.to(memory_format=torch.channels_last)
+
+    def unload(self) -> None:
+        """Give back torch's copy of the weights."""
+        vars(self).pop("network", None)
+
+    @property
+    def fingerprint(self) -> str:
+        """Of all that the network is built from."""
+        return fingerprint(self.weights_sha256, asdict(self.spec), self._config and content_digest([self._config]))
 
     @cached_property
     def width(self) -> int:
@@ -53,30 +64,17 @@ class Encoder:
 
     def __call__(self, pictures: np.ndarray) -> np.ndarray:
         """B prepared pictures to B × D float32."""
-        parts: list[np.ndarray] = []
-        done = 0
-        while done < len(pictures):
-            try:
-                parts.append(self._encode(pictures[done : done + self.batch_size]))
-            except torch.OutOfMemoryError:
-                if self.batch_size == 1:
-                    raise
-                self.batch_size //= 2
-            else:
-                done += len(parts[-1])
-        return np.concatenate(parts)
+        return self.submit(pictures)()
 
-    def _encode(self, pictures: np.ndarray) -> np.ndarray:
-        network, device = self.network, self.hardware.device
-        with torch.inference_mode():
-            mean, std = 255 * torch.tensor(self.spec.preprocessing.statistics, device=device)
-            on_cpu = torch.from_numpy(pictures)
-            pixels = sent_to(device, on_cpu.pin_memory() if device.type == "cuda" else on_cpu)
-            images = ((pixels - mean) / std).permute(0, 3, 1, 2)
-            with self.hardware.autocast():
-                features = network(images).float()
-            if not features.isfinite().all():  # half precision overflowed
-                features = network(images)
-            if not features.isfinite().all():
+    def submit(self, pictures: np.ndarray) -> Pending:
+        pending = self.runtime.submit(pictures)
+
+        def finite() -> np.ndarray:
+            features = pending()
+            if not np.isfinite(features).all():  # half precision overflowed
+                features = self.exact.submit(pictures)()
+            if not np.isfinite(features).all():
                 raise InputError(f"{self.name} gives NaN or infinity for it. Check the encoder's weights")
-            return features.cpu().numpy()
+            return features
+
+        return finite

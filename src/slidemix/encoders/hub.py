@@ -67,9 +67,9 @@ def find_spec(name: str, weights: Path | None, revision: str | None = None) -> E
         return replace(ENCODERS[name], revision=revision or ENCODERS[name].revision)
     if "/" not in name:
         raise unknown("encoder", name, ENCODERS)
-    for spec in ENCODERS.values():
-        if spec.repository == name and spec.weights_file in WEIGHT_FILES and spec.readout != "layer3":
-            return replace(spec, revision=revision)  # its own configuration may not hold its authors' preprocessing
+    rows = [spec for spec in ENCODERS.values() if spec.repository == name and spec.readout != "layer3"]
+    if len(rows) == 1:  # its own configuration may not hold its authors' preprocessing
+        return replace(rows[0], revision=revision)
     try:
         return replace(_from_configuration(name, weights, revision), revision=revision)
     except (KeyError, TypeError, ValueError) as error:

@@ -1,6 +1,7 @@
 """Building a network from a catalogue row and loading its weights strictly, with timm or transformers."""
 
 import pickle
+import re
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
@@ -12,20 +13,28 @@ from torch import Tensor, nn
 from torch.nn.utils import fuse_conv_bn_eval
 
 from slidemix.encoders.catalogue import EncoderSpec
+from slidemix.encoders.towers import TOWERS
 from slidemix.errors import SlidemixError, some
+from slidemix.files import read_json
 
 # Classifiers and training aids that checkpoints carry and features do not pass through.
 _UNUSED = ("fc.", "head.", "classifier.", "dino_head.", "ibot_head.", "mask_token")
 
 
 class Network(nn.Module):
-    """Normalised images, B × 3 × H × W, to features, B × D."""
+    """Pictures, B × H × W × 3 bytes, to features, B × D."""
+
+    mean: Tensor
+    std: Tensor
 
     def __init__(self, spec: EncoderSpec, body: nn.Module) -> None:
         super().__init__()
         self.spec, self.body = spec, body
+        for name, values in zip(("mean", "std"), spec.preprocessing.statistics, strict=True):
+            self.register_buffer(name, 255 * torch.tensor(values))
 
-    def forward(self, images: Tensor) -> Tensor:
+    def forward(self, pixels: Tensor) -> Tensor:
+        images = ((pixels.float() - self.mean) / self.std).permute(0, 3, 1, 2)
         body: Any = self.body
         if self.spec.readout == "pooled":
             return body(images)
@@ -53,7 +62,8 @@ def build_timm(spec: EncoderSpec) -> nn.Module:
     arguments = dict(spec.arguments)
     if arguments.get("mlp_layer") == "swiglu":
         arguments["mlp_layer"] = timm.layers.SwiGLUPacked
-    return timm.create_model(spec.architecture, pretrained=False, num_classes=0, **arguments)
+    body = timm.create_model(spec.architecture, pretrained=False, num_classes=0, **arguments)
+    return TOWERS[spec.tower].build(body, spec.width) if spec.tower else body
 
 
 def load_network(spec: EncoderSpec, weights: Path, config: Path | None) -> Network:
@@ -79,17 +89,31 @@ def read_state(path: Path) -> dict[str, Tensor]:
 
 
 def _load_timm(spec: EncoderSpec, state: dict[str, Any]) -> nn.Module:
-    body = build_timm(spec)
-    wanted = body.state_dict().keys()
-    renamed = {
-        # DINOv2's own training checkpoints, as DinoBloom is published
-        key.removeprefix("backbone.").replace("mlp.w12.", "mlp.fc1.").replace("mlp.w3.", "mlp.fc2."): value
-        for key, value in state.get("teacher", state).items()
-    }
-    body.load_state_dict({k: v for k, v in renamed.items() if k in wanted or not k.startswith(_UNUSED)})
+    # Drawing a large ViT's random weights would take long, and double its memory.
+    with torch.device("meta" if str(spec.architecture).startswith("vit_") else "cpu"):
+        body = build_timm(spec)
+    if any(buffer.is_meta for buffer in body.buffers()):
+        body = build_timm(spec)
+    wanted, state = body.state_dict().keys(), state.get("teacher", state.get("state_dict", state))
+    state = TOWERS[spec.tower].read(state, body) if spec.tower else _from_dinov2(state)
+    body.load_state_dict({k: v for k, v in state.items() if k in wanted or not k.startswith(_UNUSED)}, assign=True)
+    body.float()
     if type(body).__name__ == "ResNet":
         _fold_batch_norms(body.eval())
     return body
+
+
+def _from_dinov2(state: dict[str, Tensor]) -> dict[str, Tensor]:
+    """DINOv2's own checkpoints in timm's layout; others are left as they are."""
+    renamed, is_chunked = {}, "backbone.blocks.0.0.attn.qkv.weight" in state
+    for key, value in state.items():
+        key = key.removeprefix("backbone.").replace("mlp.w12.", "mlp.fc1.").replace("mlp.w3.", "mlp.fc2.")
+        renamed[re.sub(r"^blocks\.\d+(?=\.\d)", "blocks", key) if is_chunked else key] = value
+    if "register_tokens" in renamed:  # timm then gives CLS no position of its own
+        positions = renamed["pos_embed"]
+        renamed["reg_token"] = renamed.pop("register_tokens")
+        renamed["cls_token"], renamed["pos_embed"] = renamed["cls_token"] + positions[:, :1], positions[:, 1:]
+    return renamed
 
 
 def _fold_batch_norms(resnet: nn.Module) -> None:
@@ -106,11 +130,16 @@ def _load_transformers(spec: EncoderSpec, state: dict[str, Tensor], config_file:
 
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
-    config = transformers.AutoConfig.from_pretrained(config_file, trust_remote_code=False)
+    arguments = dict(spec.arguments)
+    if model_type := arguments.pop("model_type", None):
+        stated = {key: value for key, value in read_json(config_file).items() if key not in ("model_type", "auto_map")}
+        config = transformers.AutoConfig.for_model(model_type, **stated)
+    else:
+        config = transformers.AutoConfig.from_pretrained(config_file, trust_remote_code=False)
     if hasattr(config, "mask_ratio"):  # a masked autoencoder hides random patches even in evaluation
         config.mask_ratio = 0
     body, report = transformers.MODEL_MAPPING[type(config)].from_pretrained(
-        None, config=config, state_dict=state, dtype=torch.float32, output_loading_info=True, **spec.arguments
+        None, config=config, state_dict=state, dtype=torch.float32, output_loading_info=True, **arguments
     )
     # transformers would fill whatever is missing with random numbers. The pooler is never read.
     if missing := [key for key in report["missing_keys"] if not key.startswith("pooler.")]:

@@ -11,7 +11,7 @@ from slidemix.cohort.labels import usual_spellings
 from slidemix.cohort.matching import Entry, match, read_cohort_table
 from slidemix.cohort.tables import TableLike
 from slidemix.errors import SlidemixError, some
-from slidemix.extraction.estimates import Size, embedding_estimate, measure
+from slidemix.extraction.estimates import Size, Workload
 from slidemix.features.inspection import inspect_all
 from slidemix.learners.catalogue import check_model
 from slidemix.settings import Settings
@@ -63,7 +63,8 @@ def fill_in(checked: Checked, input: str | Path, table: TableLike | None, settin
     files, bad = inspect_all([entry.source for entry in entries]) if found.kind == "features" else ({}, {})
     sizes = {name: Size(file.file.instances, file.spec.mpp) for name, file in files.items()}
     if found.kind != "features":
-        sizes, bad = measure(entries, found.kind, settings.embedding, settings.machine)
+        work = Workload(found.kind, settings.embedding, settings.machine, {e.source.id: e.slide_mpp for e in entries})
+        sizes, bad = work.measure([entry.source for entry in entries])
     others += [
         replace(entry.status(bad[entry.source.id]), status="failed") for entry in entries if entry.source.id in bad
     ]
@@ -83,10 +84,9 @@ def fill_in(checked: Checked, input: str | Path, table: TableLike | None, settin
         checked.estimate = f"{sum(file.instances for file in cohort.files.values()):,} instances of {spec}."
         checked.statuses, cases = cohort.statuses + others, cohort.cases
     else:
-        checked.estimate, cases = (
-            embedding_estimate(entries, sizes, found.kind, settings.embedding, settings.machine),
-            make_cases(entries, config.table),
-        )
+        counts = work.counts([entry.source for entry in entries], sizes)
+        checked.estimate, cases = work.summary(counts), make_cases(entries, config.table)
+        checked.refusals += filter(None, [work.refusal(counts)])
     check_model(settings.network, spec.kind if files else found.kind)
     if labelled:
         fold_cases(cases, tasks, config.folds)

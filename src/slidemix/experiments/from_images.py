@@ -6,6 +6,7 @@ from typing import Any
 
 from slidemix.errors import SlidemixError
 from slidemix.extraction.cohort import embed_all
+from slidemix.extraction.config import PreparationConfig
 from slidemix.output import Folder
 from slidemix.settings import Settings
 from slidemix.slides.config import TilingConfig
@@ -14,7 +15,8 @@ from slidemix.study.plan import Plan
 
 
 def refuse_unused_embedding(plan: Plan, input: str | Path, options: Mapping[str, Any]) -> None:
-    unused = [name for name in ("encoder", *TilingConfig.model_fields) if options.get(name)]
+    names = "encoder", *TilingConfig.model_fields, *PreparationConfig.model_fields
+    unused = [name for name in names if options.get(name)]
     if plan.kind == "features" and unused:
         raise SlidemixError(
             f"{input} holds features already, so {', '.join(unused)} cannot apply. Give the images, or leave it out."

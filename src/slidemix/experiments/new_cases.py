@@ -7,6 +7,7 @@ from slidemix.cohort.matching import Entry
 from slidemix.cohort.tables import TableLike
 from slidemix.errors import SlidemixError
 from slidemix.extraction.cohort import Embedded, embed_all
+from slidemix.extraction.config import PreparationConfig
 from slidemix.features.inspection import inspect_all
 from slidemix.output import Folder
 from slidemix.progress import say
@@ -73,6 +74,7 @@ def _embed(
     as_trained = given.replace(
         encoder=given.encoder.replace(encoder=trained.encoder, weights=weights, revision=run.record.encoder_revision),
         tiling=TilingConfig.from_flat(trained.model_dump(exclude_none=True)),
+        preparation=PreparationConfig.from_flat(trained.model_dump(exclude_none=True)),
     )
     return embed_all(
         found,

@@ -1,11 +1,28 @@
 """The settings that turn images into features."""
 
-from slidemix.config import Config
+from typing import ClassVar, Literal
+
+from slidemix.config import Config, option
 from slidemix.encoders.config import EncoderConfig
 from slidemix.slides.config import ImageConfig, TilingConfig
+
+
+class PreparationConfig(Config):
+    """What happens to tiles and cells on their way to the encoder."""
+
+    title: ClassVar[str] = "Embedding"
+
+    max_tiles: int | None = option(
+        None, "Embed an evenly spread sample of this many tiles or cells from each input.", shown="all", gt=0
+    )
+    stain: Literal["none", "macenko", "reinhard"] = option("none", "How each input's stain is normalised.")
+    icc_profile: Literal["applied", "ignored"] | None = option(
+        None, "What becomes of embedded ICC profiles.", shown="applied, or as in --out", advanced=True
+    )
 
 
 class EmbeddingConfig(Config):
     encoder: EncoderConfig = EncoderConfig()
     tiling: TilingConfig = TilingConfig()
+    preparation: PreparationConfig = PreparationConfig()
     images: ImageConfig = ImageConfig()

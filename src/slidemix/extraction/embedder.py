@@ -1,33 +1,38 @@
-"""One encoder and one way of cutting tiles: what a feature file depends on, besides its images."""
+"""One encoder and one way of preparing pictures: what a feature file depends on, besides its images."""
 
 import os
-from collections.abc import Callable
-from dataclasses import dataclass
-from functools import lru_cache, partial
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import closing, contextmanager, suppress
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, Literal
 
-import torch
+import numpy as np
 
 from slidemix.encoders.catalogue import DEFAULT_ENCODERS, LIGHTER_ENCODERS, EncoderSpec
 from slidemix.encoders.config import EncoderConfig
 from slidemix.encoders.encoder import Encoder
 from slidemix.encoders.hub import find_spec
-from slidemix.errors import InputError, SlidemixError
+from slidemix.encoders.runtimes.choosing import Wanted, check_runtime, choose_runtime
+from slidemix.errors import InputError
 from slidemix.execution.config import MachineConfig
 from slidemix.execution.hardware import Hardware
 from slidemix.extraction.config import EmbeddingConfig
-from slidemix.extraction.images import describe, embed_cells, embed_slide
+from slidemix.extraction.images import Cells, ImageKind, Images, Tiles, tiles_to_embed
+from slidemix.extraction.sampling import evenly
+from slidemix.extraction.streaming import encoded, opened_ahead, read_ahead
 from slidemix.features.reading import Header
 from slidemix.features.spec import FeatureSpec, Origin
+from slidemix.features.writing import write_features
 from slidemix.files import content_digest, fingerprint, times_fingerprint
-from slidemix.registry import ENCODERS
+from slidemix.progress import progress
 from slidemix.slides.config import TilingConfig
 from slidemix.slides.opening import open_slide, scan_mpp
+from slidemix.slides.profiles import Recolouring
+from slidemix.slides.tiling import TilePlan
 from slidemix.sources import Source
 from slidemix.status import InputStatus
 
-ImageKind = Literal["slides", "cells"]
+CHECKED_INPUTS, CHECKED_PICTURES = 4, 32
 
 
 def chosen_encoder(config: EncoderConfig, kind: str, machine: MachineConfig) -> tuple[str, EncoderSpec, Hardware]:
@@ -42,34 +47,64 @@ def tiling_for(spec: EncoderSpec, given: TilingConfig) -> TilingConfig:
 
 
 @dataclass(frozen=True)
+class Job:
+    source: Source
+    stated_mpp: float | None
+    out: Path
+    alteration: Recolouring | None = None
+
+
+@dataclass(frozen=True)
 class Embedder:
     kind: ImageKind
     encoder: Encoder
     config: EmbeddingConfig
     machine: MachineConfig
+    _plans: dict[str, TilePlan] = field(default_factory=dict, init=False)  # found while checking the runtime
 
     @classmethod
-    def of(cls, kind: ImageKind, config: EmbeddingConfig, machine: MachineConfig) -> "Embedder":
+    def of(
+        cls, kind: ImageKind, config: EmbeddingConfig, machine: MachineConfig, beside: FeatureSpec | None = None
+    ) -> "Embedder":
+        """Features that are to lie `beside` others, and are otherwise like them, treat ICC profiles as those did."""
         weights = config.encoder.weights.absolute() if config.encoder.weights else None
         name, spec, hardware = chosen_encoder(config.encoder, kind, machine)
-        encoder = Encoder(name, spec, weights, hardware, LIGHTER_ENCODERS[kind])
+        check_runtime(config.encoder.runtime, hardware)
+        encoder = Encoder(name, spec, weights, hardware, ", ".join(LIGHTER_ENCODERS[kind]))
         settled = config.replace(
-            encoder=EncoderConfig(encoder=name, weights=weights, revision=encoder.spec.revision),
+            encoder=config.encoder.replace(encoder=name, weights=weights, revision=encoder.spec.revision),
             tiling=tiling_for(spec, config.tiling),
         )
-        return cls(kind, encoder, settled, machine)
+        own = cls(kind, encoder, settled, machine)
+        if config.preparation.icc_profile:
+            return own
+        if beside and (alike := own._with_profiles(beside.icc_profile)).spec == beside.recipe:
+            return alike
+        return own._with_profiles("applied")
 
-    def for_workers(self) -> Callable[[Source, float | None, Path], InputStatus]:
-        """`embed`, without the loaded network."""
-        return partial(_embed_in_worker, (self.kind, self.config, self.machine, self.encoder.weights_sha256))
+    def _with_profiles(self, policy: str | None) -> "Embedder":
+        preparation = self.config.preparation.replace(icc_profile=policy)
+        return replace(self, config=self.config.replace(preparation=preparation))
 
     @property
     def spec(self) -> FeatureSpec:
-        return describe(self.encoder, self.kind, self.config.tiling)
+        encoder, tiling, preparation = self.encoder, self.config.tiling, self.config.preparation
+        cut = {name: getattr(tiling, name) for name in TilingConfig.model_fields}
+        return FeatureSpec(
+            width=encoder.width,
+            encoder=encoder.name,
+            weights_sha256=encoder.weights_sha256,
+            preprocessing=f"{encoder.spec.preprocessing}, read-out {encoder.spec.readout}",
+            kind=self.kind,
+            icc_profile=preparation.icc_profile,
+            stain=None if preparation.stain == "none" else preparation.stain,
+            max_tiles=preparation.max_tiles,
+            **({**cut, "tile_um": tiling.mpp * tiling.tile_px} if self.kind == "slides" else {}),
+        )
 
     def would_write(self, header: Header, source: Source, stated_mpp: float | None) -> bool:
         """Whether a file holds just what embedding `source` would write."""
-        if not (header.origin and header.spec == self.spec):
+        if not (header.origin and header.spec.recipe == self.spec):
             return False
         try:
             return self.is_made_from(header.origin, source) and header.geometry.slide_mpp == self._scale(
@@ -81,17 +116,65 @@ class Embedder:
     def is_made_from(self, origin: Origin, source: Source) -> bool:
         return origin.seen == times_fingerprint(source.files) or origin.digest == self._digest(source)
 
-    def embed(self, source: Source, stated_mpp: float | None, path: Path) -> InputStatus:
-        readers = torch.get_num_threads()
-        try:
-            origin = self._origin(source)
-            if slide_mpp := self._scale(source, stated_mpp):
-                embed_slide(source, path, self.encoder, self.config.tiling, slide_mpp, origin, readers)
-            else:
-                embed_cells(source, path, self.encoder, origin, readers)
-        except InputError as error:
-            return InputStatus(source.id, "failed", str(error), str(source.path))
-        return InputStatus(source.id, "used", "", str(source.path))
+    def settle_runtime(self, jobs: Sequence[Job], earlier: FeatureSpec | None) -> None:
+        """By a few of the jobs' own pictures. `earlier` describes the features that theirs will be used with."""
+        counts: list[int] = []
+        pictures: list[np.ndarray] = []
+        for job in (looked_at := evenly(jobs, CHECKED_INPUTS)):
+            with suppress(InputError), self.images(job, keep_plan=True) as images:
+                pictures += map(self.encoder.prepare, images.sample(CHECKED_PICTURES // len(looked_at)))
+                counts.append(len(images))
+        if pictures:
+            earlier_runtime = (earlier.runtime or "torch") if earlier else None
+            wanted = Wanted(self.config.encoder.runtime, self.machine.precision == "auto", earlier_runtime)
+            total = round(np.mean(counts) * len(jobs))
+            self.encoder.runtime = choose_runtime(self.encoder, wanted, total, np.stack(pictures))
+
+    @contextmanager
+    def images(self, job: Job, *, keep_plan: bool = False) -> Iterator[Images]:
+        if self.kind == "cells":
+            cells = Cells(job.source, self.config)
+            cells.settle_colours(job.alteration)
+            yield cells
+            return
+        with open_slide(job.source.path) as slide:
+            slide_mpp = scan_mpp(slide, job.stated_mpp, self.config.images.slide_mpp)
+            plan = self._plans.pop(job.source.id, None) or tiles_to_embed(slide, slide_mpp, self.config)
+            if keep_plan:
+                self._plans[job.source.id] = plan
+            tiles = Tiles(slide, slide_mpp, plan, self.config)
+            tiles.settle_colours(job.alteration)
+            yield tiles
+
+    def embed(self, jobs: Sequence[Job]) -> Generator[InputStatus, None, None]:
+        """The next slide is hashed, its tissue found and its first tiles read while this one is embedded."""
+        with closing(opened_ahead(map(self._started, jobs))) as started:
+            for job, entered in zip(jobs, started, strict=True):
+                try:
+                    self._write(job, *entered())
+                except InputError as error:
+                    yield InputStatus(job.source.id, "failed", str(error), str(job.source.path))
+                else:
+                    yield InputStatus(job.source.id, "used", "", str(job.source.path))
+
+    @contextmanager
+    def _started(self, job: Job) -> Iterator[tuple[Origin, Images, Iterator[np.ndarray]]]:
+        origin = self._origin(job.source)
+        with self.images(job) as images, read_ahead(images, self.encoder) as batches:
+            yield origin, images, batches
+
+    def _write(self, job: Job, origin: Origin, images: Images, batches: Iterator[np.ndarray]) -> None:
+        spec = self.spec.model_copy(update={"runtime": self.encoder.runtime.name})
+        with (
+            write_features(job.out, spec, exact=self.machine.precision == "float32") as writer,
+            progress(job.source.id, len(images), images.unit) as advance,
+        ):
+            for features in encoded(batches, self.encoder):
+                writer.append(features)
+                advance(len(features))
+            images.describe(writer)
+            found = {"unreadable": dict(sorted(images.unreadable.items())), "stain_fit": images.stain_fit}
+            writer.describe_origin(origin.model_copy(update=found), has_profile=images.has_profile)
 
     def _scale(self, source: Source, stated_mpp: float | None) -> tuple[float, float] | None:
         if self.kind == "cells":
@@ -114,23 +197,7 @@ class Embedder:
                 digest=self._digest(source),
                 weights_path=str(weights.absolute()) if weights else None,
                 weights_revision=self.encoder.spec.revision,
-                precision=self.encoder.hardware.precision,
+                precision=self.encoder.runtime.precision,
             )
         except OSError as error:
             raise InputError(f"it cannot be read ({error.strerror}). Check the file and its permissions") from error
-
-
-def _embed_in_worker(settings: tuple[Any, ...], source: Source, stated_mpp: float | None, path: Path) -> InputStatus:
-    return _in_worker(*settings, ENCODERS.get(settings[1].encoder.encoder)).embed(source, stated_mpp, path)
-
-
-@lru_cache(maxsize=1)
-def _in_worker(
-    kind: ImageKind, config: EmbeddingConfig, machine: MachineConfig, weights_sha256: str, row: EncoderSpec | None
-) -> Embedder:
-    """A worker loads the encoder for itself, once for each catalogue `row`."""
-    embedder = Embedder.of(kind, config, machine)
-    if embedder.encoder.weights_sha256 != weights_sha256:
-        name = config.encoder.encoder
-        raise SlidemixError(f"A worker has other weights of {name}. Give --weights a path that all the nodes share.")
-    return embedder

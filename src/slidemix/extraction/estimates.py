@@ -3,21 +3,26 @@
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import torch
 
-from slidemix.cohort.matching import Entry
-from slidemix.encoders.catalogue import LIGHTER_ENCODERS
-from slidemix.errors import InputError
+from slidemix.encoders.catalogue import LIGHTER_ENCODERS, EncoderSpec
+from slidemix.errors import InputError, SlidemixError
 from slidemix.execution.config import MachineConfig
-from slidemix.execution.hardware import Hardware
 from slidemix.extraction.config import EmbeddingConfig
 from slidemix.extraction.embedder import chosen_encoder, tiling_for
-from slidemix.progress import counted
+from slidemix.extraction.sampling import evenly
+from slidemix.progress import counted, say
+from slidemix.registry import ENCODERS
 from slidemix.slides.opening import open_slide, scan_mpp
 from slidemix.slides.tiling import level0_tile_px, plan_tiles, tile_grid
+from slidemix.sources import Source
 
 MASKED_SLIDES = 6
+HEAVY_GFLOPS = 30
+HOUR, DAY = 3600, 86400
+FIRST_LOOK = (1000, 500, 200, 100, 50, 20)  # values of --max-tiles
 
 
 @dataclass(frozen=True)
@@ -26,65 +31,121 @@ class Size:
     mpp: float | None = None
 
 
-def measure(
-    entries: Sequence[Entry], kind: str, config: EmbeddingConfig, machine: MachineConfig
-) -> tuple[dict[str, Size], dict[str, str]]:
-    """Sizes from the files' headers, and why the other files would fail, by id."""
-    if kind == "cells":
-        return {entry.source.id: Size(len(entry.source.files)) for entry in entries}, {}
-    sizes, bad = {}, {}
-    tiling = tiling_for(chosen_encoder(config.encoder, kind, machine)[1], config.tiling)
-    for entry in counted(entries, "Opening slides", "slides"):
+class Workload:
+    def __init__(
+        self, kind: str, config: EmbeddingConfig, machine: MachineConfig, stated_mpp: Mapping[str, float | None]
+    ) -> None:
+        self.kind, self.config, self.machine, self._stated_mpp = kind, config, machine, stated_mpp
+        self.name, self.spec, self.hardware = chosen_encoder(config.encoder, kind, machine)
+        self._tiling = tiling_for(self.spec, config.tiling)
+
+    def measure(self, sources: Sequence[Source]) -> tuple[dict[str, Size], dict[str, str]]:
+        """Sizes from the files' headers, and why the other files would fail, by id."""
+        if self.kind == "cells":
+            return {source.id: Size(len(source.files)) for source in sources}, {}
+        sizes, bad = {}, {}
+        for source in counted(sources, "Opening slides", "slides"):
+            try:
+                with open_slide(source.path) as slide:
+                    mpp = scan_mpp(slide, self._stated_mpp.get(source.id), self.config.images.slide_mpp)
+                    grid = tile_grid(slide, level0_tile_px(mpp, self._tiling), self._tiling.overlap)
+                    sizes[source.id] = Size(len(grid), mpp[0])
+            except InputError as error:
+                bad[source.id] = str(error)
+        return sizes, bad
+
+    def counts(self, sources: Sequence[Source], sizes: Mapping[str, Size]) -> list[float]:
+        """Each input's cells, or its tiles as judged by the tissue on a few slides."""
+        share, usable = 1.0, [source for source in sources if source.id in sizes]
+        if self.kind == "slides" and (sample := evenly(usable, MASKED_SLIDES)):
+            tiles = sum(map(self._tissue_tiles, counted(sample, "Finding tissue", "slides")))
+            share = tiles / sum(sizes[source.id].instances for source in sample)
+        return [share * sizes[source.id].instances for source in usable]
+
+    def summary(self, counts: Sequence[float]) -> str:
+        total, spec = _total(counts, self.config.preparation.max_tiles), self.spec
+        said = f"{total:,} cell images."
+        if self.kind == "slides":
+            said = f"About {total:,} tiles, judging by the tissue on {min(len(counts), MASKED_SLIDES)} slides."
+        if not spec.gflops:
+            return said
+        seconds = self._seconds(total, spec)
+        is_slow = seconds > 1.5 * HOUR and spec.gflops > HEAVY_GFLOPS
+        return (
+            f"{said} With {self.name} ({spec.megabytes:,} MB of weights) on {self.hardware.device}, embedding would "
+            f"take about {_duration(seconds)} and write {total * spec.width * 2 / 1e6:,.0f} MB."
+            + (f" Lighter: {', '.join(LIGHTER_ENCODERS[self.kind])}." if is_slow else "")
+        )
+
+    def refusal(self, counts: Sequence[float]) -> str | None:
+        """A default must not start a large download and days of work."""
+        most = self.config.preparation.max_tiles
+        if not self._is_unasked or (seconds := self._seconds(_total(counts, most), self.spec)) <= DAY:
+            return None
+        choices = {f"--encoder {name}": (ENCODERS[name], most) for name in (self.name, *LIGHTER_ENCODERS[self.kind])}
+        if fewer := next((n for n in FIRST_LOOK if self._seconds(_total(counts, n), self.spec) < DAY / 2), None):
+            choices[f"--encoder {self.name} --max-tiles {fewer}"] = self.spec, fewer
+        lines = []
+        for flags, (spec, cap) in choices.items():
+            tiling = tiling_for(spec, self.config.tiling)
+            finer = (self._tiling.tile_px * self._tiling.mpp / (tiling.tile_px * tiling.mpp)) ** 2
+            total = _total([count * finer for count in counts] if self.kind == "slides" else counts, cap)
+            lines.append(f"  {flags}: {_duration(self._seconds(total, spec))}; {spec.megabytes:,} MB; {spec.licence}")
+        return "\n".join(
+            [
+                f"The default encoder, {self.name}, would take about {_duration(seconds)} on this machine, so nothing "
+                "was downloaded or embedded. Use an NVIDIA GPU, or name one of these (time; download; licence):",
+                *lines,
+            ]
+        )
+
+    def weigh_up(self, sources: Sequence[Source]) -> None:
+        """Before anything is downloaded."""
+        if not sources or self.machine.ray or self.hardware.device.type == "cuda" or self.spec.gflops <= HEAVY_GFLOPS:
+            return
+        if self._is_unasked:
+            sizes, _ = self.measure(sources)
+            at_most = [size.instances for size in sizes.values()]
+            if self.refusal(at_most) and (refusal := self.refusal(self.counts(sources, sizes))):
+                raise SlidemixError(refusal)
+        say(
+            f"On {self.hardware.device}, {self.name} takes about {_duration(self._seconds(1000, self.spec))} per 1,000 "
+            f"images. Lighter: {', '.join(LIGHTER_ENCODERS[self.kind])}."
+        )
+
+    @property
+    def _is_unasked(self) -> bool:
+        chosen = self.config.encoder
+        return not (chosen.encoder or chosen.weights or self.machine.ray or self.hardware.device.type == "cuda")
+
+    def _tissue_tiles(self, source: Source) -> int:
         try:
-            with open_slide(entry.source.path) as slide:
-                mpp = scan_mpp(slide, entry.slide_mpp, config.images.slide_mpp)
-                sizes[entry.source.id] = Size(
-                    len(tile_grid(slide, level0_tile_px(mpp, tiling), tiling.overlap)), mpp[0]
-                )
-        except InputError as error:
-            bad[entry.source.id] = str(error)
-    return sizes, bad
+            with open_slide(source.path) as slide:
+                mpp = scan_mpp(slide, self._stated_mpp.get(source.id), self.config.images.slide_mpp)
+                return len(plan_tiles(slide, mpp, self._tiling).coords)
+        except InputError:
+            return 0
+
+    def _seconds(self, pictures: int, spec: EncoderSpec) -> float:
+        return pictures * spec.gflops / self._gflops_per_second
+
+    @cached_property
+    def _gflops_per_second(self) -> float:
+        device = self.hardware.device
+        side = 1024 if device.type == "cpu" else 4096
+        matrix, seconds = torch.ones(side, side, device=device, dtype=self.hardware.dtype), []
+        for _ in range(4):
+            start = time.perf_counter()
+            (matrix @ matrix)[0, 0].item()
+            seconds.append(time.perf_counter() - start)
+        return 2 * side**3 / min(seconds) / 1e9
 
 
-def embedding_estimate(
-    entries: Sequence[Entry], sizes: Mapping[str, Size], kind: str, config: EmbeddingConfig, machine: MachineConfig
-) -> str:
-    name, spec, hardware = chosen_encoder(config.encoder, kind, machine)
-    config = config.replace(tiling=tiling_for(spec, config.tiling))
-    count = sum(sizes[entry.source.id].instances for entry in entries)
-    said = f"{count:,} cell images."
-    if kind == "slides":
-        sample = entries[:: -(-len(entries) // MASKED_SLIDES)]
-        tiles = sum(_tissue_tiles(entry, config) for entry in counted(sample, "Finding tissue", "slides"))
-        count = round(count * tiles / sum(sizes[entry.source.id].instances for entry in sample))
-        said = f"About {count:,} tiles, judging by the tissue on {len(sample)} slides."
-    if not spec.gflops:
-        return said
-    minutes = count * spec.gflops / _gflops_per_second(hardware) / 60
-    duration = f"{minutes / 60:,.1f} hours" if minutes > 90 else f"{max(1, round(minutes))} min"
-    return (
-        f"{said} With {name} ({spec.megabytes:,} MB of weights) on {hardware.device}, embedding would take at least "
-        "about "
-        f"{duration} and write {count * spec.width * 4 / 1e6:,.0f} MB."
-        + (f" Lighter: {LIGHTER_ENCODERS[kind]}." if minutes > 90 and spec.gflops > 30 else "")
-    )
+def _total(counts: Sequence[float], max_tiles: int | None) -> int:
+    return round(sum(min(count, max_tiles or count) for count in counts))
 
 
-def _tissue_tiles(entry: Entry, config: EmbeddingConfig) -> int:
-    try:
-        with open_slide(entry.source.path) as slide:
-            return len(
-                plan_tiles(slide, scan_mpp(slide, entry.slide_mpp, config.images.slide_mpp), config.tiling).coords
-            )
-    except InputError:
-        return 0
-
-
-def _gflops_per_second(hardware: Hardware) -> float:
-    side = 1024 if hardware.device.type == "cpu" else 4096
-    matrix, seconds = torch.ones(side, side, device=hardware.device, dtype=hardware.dtype), []
-    for _ in range(4):
-        start = time.perf_counter()
-        (matrix @ matrix)[0, 0].item()
-        seconds.append(time.perf_counter() - start)
-    return 2 * side**3 / min(seconds) / 1e9
+def _duration(seconds: float) -> str:
+    if seconds > 2 * DAY:
+        return f"{seconds / DAY:,.0f} days"
+    return f"{seconds / HOUR:.1f} hours" if seconds > 1.5 * HOUR else f"{max(1, round(seconds / 60))} min"

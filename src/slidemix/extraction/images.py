@@ -1,123 +1,133 @@
-"""One slide or folder of cells into one feature file."""
+"""One slide or one folder of cells, as numbered pictures in the colours that the encoder is to see."""
 
-from collections import deque
-from collections.abc import Callable, Generator
-from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import closing
-from dataclasses import astuple
-from pathlib import Path
-from typing import Literal
+from abc import ABC, abstractmethod
+from dataclasses import astuple, replace
+from typing import ClassVar, Literal
 
-import numpy as np
+from PIL import Image
 
-from slidemix.encoders.encoder import Encoder
 from slidemix.errors import InputError
+from slidemix.extraction.config import EmbeddingConfig
+from slidemix.extraction.sampling import evenly, spread
 from slidemix.features.reading import MAX_INSTANCES
-from slidemix.features.spec import FeatureSpec, Geometry, Origin
-from slidemix.features.writing import FeatureWriter, write_features
-from slidemix.progress import progress
+from slidemix.features.spec import Geometry
+from slidemix.features.writing import FeatureWriter
 from slidemix.slides.cells import pixel_digest, read_cell
-from slidemix.slides.config import TilingConfig
-from slidemix.slides.opening import open_slide
-from slidemix.slides.tiling import plan_tiles
+from slidemix.slides.profiles import Recolouring, to_srgb
+from slidemix.slides.reader import Slide
+from slidemix.slides.stains import Fit, fit_stain, normaliser
+from slidemix.slides.tiling import TilePlan, plan_tiles
 from slidemix.sources import Source
 
-BATCHES_AHEAD = 2
+ImageKind = Literal["slides", "cells"]
+
+FITTED_PICTURES = 32
 
 
-def describe(encoder: Encoder, kind: Literal["slides", "cells"], tiling: TilingConfig) -> FeatureSpec:
-    cut = {name: getattr(tiling, name) for name in TilingConfig.model_fields}
-    return FeatureSpec(
-        width=encoder.width,
-        encoder=encoder.name,
-        weights_sha256=encoder.weights_sha256,
-        preprocessing=f"{encoder.spec.preprocessing}, read-out {encoder.spec.readout}",
-        kind=kind,
-        icc_profile="ignored",
-        **({**cut, "tile_um": tiling.mpp * tiling.tile_px} if kind == "slides" else {}),
-    )
+class Images(ABC):
+    kind: ClassVar[ImageKind]
+    unit: ClassVar[str]
+
+    def __init__(self, config: EmbeddingConfig) -> None:
+        self.config = config
+        self.has_profile = False
+        self.stain_fit: Fit | None = None
+        self.unreadable: dict[str, str] = {}
+        self._changes: list[Recolouring] = []
+
+    @abstractmethod
+    def __len__(self) -> int: ...
+
+    @abstractmethod
+    def _as_stored(self, index: int) -> tuple[Image.Image, bytes | None] | None:
+        """With its ICC profile. None for a picture that is left out."""
+
+    @abstractmethod
+    def describe(self, writer: FeatureWriter) -> None:
+        """Once all are read."""
+
+    def read(self, index: int) -> Image.Image | None:
+        if (stored := self._as_stored(index)) is None:
+            return None
+        image, profile = stored
+        if convert := to_srgb(profile):
+            self.has_profile = True
+            if self.config.preparation.icc_profile == "applied":
+                image = convert(image)
+        for change in self._changes:
+            image = change(image)
+        return image
+
+    def sample(self, most: int) -> list[Image.Image]:
+        return [image for image in map(self.read, evenly(range(len(self)), most)) if image]
+
+    def settle_colours(self, alteration: Recolouring | None = None) -> None:
+        """An `alteration` stands for another lab, so the stain is fitted after it."""
+        self._changes = [alteration] if alteration else []
+        if (method := self.config.preparation.stain) != "none":
+            self.stain_fit = fit_stain(method, self.sample(FITTED_PICTURES))
+        if self.stain_fit:
+            self._changes.append(normaliser(method, self.stain_fit, self.kind))
 
 
-def embed_slide(
-    source: Source,
-    out: Path,
-    encoder: Encoder,
-    tiling: TilingConfig,
-    slide_mpp: tuple[float, float],
-    origin: Origin,
-    readers: int,
-) -> None:
-    with open_slide(source.path) as slide:
-        plan = plan_tiles(slide, slide_mpp, tiling)
-        if len(plan.coords) > MAX_INSTANCES:
-            raise InputError(f"it has over {MAX_INSTANCES:,} tiles of tissue. Use a larger --tile-px or --mpp")
+class Tiles(Images):
+    kind, unit = "slides", "tiles"
+
+    def __init__(self, slide: Slide, slide_mpp: tuple[float, float], plan: TilePlan, config: EmbeddingConfig) -> None:
+        super().__init__(config)
+        self._slide, self._slide_mpp, self._plan = slide, slide_mpp, plan
+
+    def __len__(self) -> int:
+        return len(self._plan.coords)
+
+    def _as_stored(self, index: int) -> tuple[Image.Image, bytes | None]:
+        size = (self.config.tiling.tile_px,) * 2
+        return self._slide.read(self._plan.region(index), size), self._slide.icc_profile
+
+    def describe(self, writer: FeatureWriter) -> None:
+        plan = self._plan
         geometry = Geometry(
             tile=plan.level0_tile_px,
-            bounds=astuple(slide.bounds),
-            slide_mpp=slide_mpp,
+            bounds=astuple(self._slide.bounds),
+            slide_mpp=self._slide_mpp,
             enlargement=plan.enlargement,
             dropped=plan.dropped,
         )
-
-        def read(index: int) -> np.ndarray:
-            return encoder.prepare(slide.read(plan.region(index), (tiling.tile_px, tiling.tile_px)))
-
-        with write_features(out, describe(encoder, "slides", tiling)) as writer:
-            _stream(read, len(plan.coords), encoder, writer, readers, source.id, "tiles")
-            writer.describe_tiles(plan.coords, geometry, plan.thumbnail, plan.mask)
-            writer.describe_origin(origin)
+        writer.describe_tiles(plan.coords, geometry, plan.thumbnail, plan.mask)
 
 
-def embed_cells(source: Source, out: Path, encoder: Encoder, origin: Origin, readers: int) -> None:
-    names = [file.relative_to(source.path).as_posix() for file in source.files]
-    digests: dict[int, int] = {}
-    unreadable: dict[str, str] = {}
+def tiles_to_embed(slide: Slide, slide_mpp: tuple[float, float], config: EmbeddingConfig) -> TilePlan:
+    plan = plan_tiles(slide, slide_mpp, config.tiling)
+    kept = spread(plan.coords, config.preparation.max_tiles)
+    if len(kept) > MAX_INSTANCES:
+        raise InputError(f"it has over {MAX_INSTANCES:,} tiles of tissue. Use --max-tiles, or a larger --tile-px")
+    if left_out := len(plan.coords) - len(kept):
+        return replace(plan, coords=plan.coords[kept], dropped=plan.dropped | {"sampling": left_out})
+    return plan
 
-    def read(index: int) -> np.ndarray | None:
+
+class Cells(Images):
+    kind, unit = "cells", "cells"
+
+    def __init__(self, source: Source, config: EmbeddingConfig) -> None:
+        super().__init__(config)
+        self._files = evenly(source.files, config.preparation.max_tiles)
+        self._names = [file.relative_to(source.path).as_posix() for file in self._files]
+        self._digests: dict[int, int] = {}
+
+    def __len__(self) -> int:
+        return len(self._files)
+
+    def _as_stored(self, index: int) -> tuple[Image.Image, bytes | None] | None:
         try:
-            image = read_cell(source.files[index])
+            image = read_cell(self._files[index])
         except InputError as error:
-            unreadable[names[index]] = str(error)
+            self.unreadable[self._names[index]] = str(error)
             return None
-        digests[index] = pixel_digest(image)
-        return encoder.prepare(image)
+        self._digests[index] = pixel_digest(image)
+        return image, image.info.get("icc_profile")
 
-    with write_features(out, describe(encoder, "cells", TilingConfig())) as writer:
-        _stream(read, len(names), encoder, writer, readers, source.id, "cells")
-        if not digests:
-            raise InputError(f"none of its {len(names)} images is readable. Copy them again")
-        writer.describe_cells([names[i] for i in sorted(digests)], [digests[i] for i in sorted(digests)])
-        writer.describe_origin(origin.model_copy(update={"unreadable": dict(sorted(unreadable.items()))}))
-
-
-def _stream(
-    read: Callable[[int], np.ndarray | None],
-    count: int,
-    encoder: Encoder,
-    writer: FeatureWriter,
-    readers: int,
-    name: str,
-    unit: str,
-) -> None:
-    with (
-        progress(name, count, unit) as advance,
-        closing(_read_ahead(read, count, encoder.batch_size, readers)) as batches,
-    ):
-        for batch in batches:
-            if pictures := [picture for picture in batch if picture is not None]:
-                writer.append(encoder(np.stack(pictures)))
-            advance(len(batch))
-
-
-def _read_ahead(
-    read: Callable[[int], np.ndarray | None], count: int, batch_size: int, readers: int
-) -> Generator[list[np.ndarray | None], None, None]:
-    """Batches in order, with the next few being read meanwhile. Closing it waits for the readers."""
-    with ThreadPoolExecutor(readers) as pool:
-        ahead: deque[list[Future[np.ndarray | None]]] = deque()
-        for start in range(0, count, batch_size):
-            ahead.append([pool.submit(read, i) for i in range(start, min(start + batch_size, count))])
-            if len(ahead) > BATCHES_AHEAD:
-                yield [future.result() for future in ahead.popleft()]
-        for batch in ahead:
-            yield [future.result() for future in batch]
+    def describe(self, writer: FeatureWriter) -> None:
+        if not (read := sorted(self._digests)):
+            raise InputError(f"none of its {len(self)} images is readable. Copy them again")
+        writer.describe_cells([self._names[i] for i in read], [self._digests[i] for i in read])

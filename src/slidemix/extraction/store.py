@@ -38,7 +38,7 @@ class FeatureStore:
     @cached_property
     def _unlike(self) -> list[str]:
         spec = self.embedder.spec
-        return [name for name, header in self._held.items() if header.spec != spec]
+        return [name for name, header in self._held.items() if header.spec.recipe != spec]
 
     def _path(self, name: str) -> Path:
         return self.folder.path / f"{name}.h5"
@@ -51,7 +51,7 @@ class FeatureStore:
 
     def refuse_mixing(self) -> None:
         if self._unlike and not self.folder.overwrite:
-            conflicts = "; ".join(self._held[self._unlike[0]].spec.conflicts(self.embedder.spec))
+            conflicts = "; ".join(self._held[self._unlike[0]].spec.recipe.conflicts(self.embedder.spec))
             raise SlidemixError(
                 f"{self.folder.path} holds features made differently ({conflicts}). "
                 "Choose a new --out, or replace them with --overwrite."

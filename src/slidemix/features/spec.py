@@ -7,6 +7,7 @@ from typing import Literal
 from pydantic import BaseModel, ConfigDict
 
 SAME_SCALE = 0.15  # scanners at one magnification differ by about a tenth
+_OPTIONAL_STEPS = ("stain", "max_tiles")  # which our own files state whenever they were taken
 
 
 class FeatureSpec(BaseModel):
@@ -24,7 +25,12 @@ class FeatureSpec(BaseModel):
     mpp: float | None = None
     overlap: float | None = None
     tissue: str | None = None
-    icc_profile: str | None = None
+    icc_profile: str | None = None  # applied or ignored
+    stain: str | None = None
+    max_tiles: int | None = None
+    # These two may differ within a cohort.
+    has_profile: bool | None = None  # one that changes its colours
+    runtime: str | None = None
     # Of files that do not state their tiles' size, as CLAM's: the spacing of the tiles.
     step_px: float | None = None  # at level 0
     step_um: float | None = None
@@ -34,11 +40,20 @@ class FeatureSpec(BaseModel):
         """Whether it says enough to embed new images in the same way."""
         return self.weights_sha256 is not None
 
+    @property
+    def recipe(self) -> "FeatureSpec":
+        """What was asked for, without what depends on the image or the machine."""
+        return self.model_copy(update={"has_profile": None, "runtime": None})
+
     def conflicts(self, other: "FeatureSpec") -> Iterator[str]:
+        free = {"has_profile", "runtime", "step_px", "step_um"}
+        if False in (self.has_profile, other.has_profile):  # such images give the same features either way
+            free.add("icc_profile")
         for name, mine in self:
             theirs = getattr(other, name)
-            if mine is not None and theirs is not None and mine != theirs and not name.startswith("step_"):
-                yield f"{name} {mine} against {theirs}"
+            is_known = None not in (mine, theirs) or (name in _OPTIONAL_STEPS and self.is_ours and other.is_ours)
+            if is_known and mine != theirs and name not in free:
+                yield f"{name} {'none' if mine is None else mine} against {'none' if theirs is None else theirs}"
         if self.step_um and other.step_um:
             if not isclose(self.step_um, other.step_um, rel_tol=SAME_SCALE):
                 yield f"tiles {self.step_um:.0f} µm apart against {other.step_um:.0f}"
@@ -52,11 +67,22 @@ class FeatureSpec(BaseModel):
             yield "made by slidemix against made by another tool"
 
     def merged(self, other: "FeatureSpec") -> "FeatureSpec":
-        return self.model_copy(update=other.model_dump(exclude_none=True))
+        """The ICC policy is that of the images that have a profile, or may have."""
+        icc = {"icc_profile", "has_profile"}
+        decisive = self if other.has_profile is False and self.icc_profile else other
+        stated = other.model_dump(exclude_none=True, exclude=icc)
+        return self.model_copy(update=stated | (decisive.model_dump(include=icc) if decisive.icc_profile else {}))
 
     def __str__(self) -> str:
-        scale = f", tiles of {self.tile_px} px at {self.mpp:g} µm/px" if self.mpp else ""
-        return f"{self.width} features from {self.encoder or 'an unrecorded encoder'}{scale}"
+        said = [f"{self.width} features from {self.encoder or 'an unrecorded encoder'}"]
+        if self.mpp:
+            said.append(f"tiles of {self.tile_px} px at {self.mpp:g} µm/px")
+        if self.stain:
+            said.append(f"stains normalised by {self.stain.capitalize()}'s method")
+        if self.max_tiles:
+            unit = "cells a folder" if self.kind == "cells" else "tiles a slide"
+            said.append(f"a sample of at most {self.max_tiles:,} {unit}")
+        return ", ".join(said)
 
 
 class Geometry(BaseModel):
@@ -79,4 +105,5 @@ class Origin(BaseModel):
     weights_path: str | None = None
     weights_revision: str | None = None  # the commit that they were downloaded from
     precision: str = "float32"
+    stain_fit: list[list[float]] | None = None
     unreadable: dict[str, str] = {}  # cell images, with the cause

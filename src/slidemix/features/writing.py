@@ -13,7 +13,8 @@ from PIL import Image
 from slidemix.features.spec import FeatureSpec, Geometry, Origin
 from slidemix.files import atomically
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+MOST_ROUNDING = 1e-3  # of a vector's length; float16 gives at most half of it, unless values leave its range
 
 
 class _Guarded(FileIO):
@@ -43,22 +44,29 @@ class _Guarded(FileIO):
 
 
 class FeatureWriter:
-    def __init__(self, file: h5py.File, spec: FeatureSpec, check: Callable[[], None]) -> None:
+    def __init__(self, file: h5py.File, spec: FeatureSpec, dtype: type, check: Callable[[], None]) -> None:
         self._file, self._spec, self._check = file, spec, check
-        width = spec.width
-        self._features = file.create_dataset(
-            "features", (0, width), np.float32, maxshape=(None, width), chunks=(32, width)
-        )
-        self._features.attrs["encoder"] = spec.encoder  # where TRIDENT's readers look
+        self._store(np.empty((0, spec.width), dtype))
         file.attrs.update(spec.model_dump(exclude_none=True), slidemix_format=FORMAT_VERSION)
 
+    def _store(self, features: np.ndarray) -> None:
+        width = self._spec.width
+        self._features = self._file.create_dataset(
+            "features", data=features, maxshape=(None, width), chunks=(32, width)
+        )
+        self._features.attrs["encoder"] = self._spec.encoder  # where TRIDENT's readers look
+
     def append(self, features: np.ndarray) -> None:
+        if self._features.dtype == np.float16 and not _fits_float16(features):
+            so_far = self._features[()].astype(np.float32)
+            del self._file["features"]
+            self._store(so_far)
         self._features.resize(len(self._features) + len(features), axis=0)
-        self._features[-len(features) :] = features
+        self._features[-len(features) :] = features.astype(self._features.dtype)
         self._check()
 
-    def describe_origin(self, origin: Origin) -> None:
-        self._file.attrs["origin"] = origin.model_dump_json()
+    def describe_origin(self, origin: Origin, *, has_profile: bool) -> None:
+        self._file.attrs.update(origin=origin.model_dump_json(), has_profile=has_profile)
 
     def describe_tiles(self, coords: np.ndarray, geometry: Geometry, thumbnail: Image.Image, mask: Image.Image) -> None:
         assert geometry.tile
@@ -75,11 +83,18 @@ class FeatureWriter:
         self._file["pixel_digests"] = np.array(digests, np.uint64)
 
 
+def _fits_float16(features: np.ndarray) -> bool:
+    with np.errstate(over="ignore"):
+        lost = np.linalg.norm(features.astype(np.float16) - features.astype(float), axis=1)
+    return bool((lost <= MOST_ROUNDING * np.linalg.norm(features.astype(float), axis=1)).all())
+
+
 @contextmanager
-def write_features(path: Path, spec: FeatureSpec) -> Iterator[FeatureWriter]:
+def write_features(path: Path, spec: FeatureSpec, *, exact: bool) -> Iterator[FeatureWriter]:
+    """Unless they are to be `exact`, features are stored as float16 for as long as they fit it."""
     with atomically(path) as partial, _Guarded(partial, "w+") as raw:
         try:
             with h5py.File(raw, "w") as file:
-                yield FeatureWriter(file, spec, raw.check)
+                yield FeatureWriter(file, spec, np.float32 if exact else np.float16, raw.check)
         finally:
             raw.check()

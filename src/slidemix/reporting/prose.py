@@ -109,6 +109,13 @@ def methods(about: About) -> str:
             f"Tissue was cut into tiles of {features.tile_px} px at {features.mpp:g} µm/px, with "
             f"{features.overlap:.0%} overlap."
         )
+    if features.max_tiles:
+        unit = "cells of each folder" if features.kind == "cells" else "tiles of each slide"
+        said.append(f"An evenly spread sample of at most {features.max_tiles:,} {unit} was used.")
+    if features.icc_profile == "applied" and features.has_profile:
+        said.append("Colours were converted to sRGB by the embedded ICC profiles.")
+    if features.stain:
+        said.append(f"The stain of each slide or smear was normalised by {features.stain.capitalize()}'s method.")
     if features.encoder:
         instance = {"cells": "cell image", "slides": "tile", None: "instance"}[features.kind]
         said.append(f"Each {instance} was embedded into {features.width} features with {features.encoder}.")

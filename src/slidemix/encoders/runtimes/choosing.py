@@ -1,0 +1,96 @@
+"""The fastest runtime that gives float32's features on the cohort's own pictures."""
+
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import cache
+
+import numpy as np
+import torch
+
+from slidemix.encoders.encoder import Encoder
+from slidemix.encoders.runtimes.runtime import Runtime
+from slidemix.encoders.runtimes.torch import Torch
+from slidemix.errors import SlidemixError, choose
+from slidemix.execution.hardware import Hardware
+from slidemix.files import read_json, write_json
+from slidemix.progress import say
+from slidemix.registry import RUNTIMES
+
+FAITHFUL_COSINE = 0.995
+# A sample misses the cohort's worst picture, so it is held to half the error.
+SAMPLE_COSINE = (1 + FAITHFUL_COSINE) / 2
+# Below either of these, compiling and checking take longer than they save.
+WORTH_PICTURES, WORTH_BYTES = 256, 10**7
+
+
+@dataclass(frozen=True)
+class Wanted:
+    runtime: str = "auto"
+    any_precision: bool = True
+    earlier: str | None = None  # the runtime of the features that the new ones will be used with
+
+
+def choose_runtime(encoder: Encoder, wanted: Wanted, pictures: int, sample: np.ndarray) -> Runtime:
+    """`pictures` is about how many are to be embedded, and `sample` holds a few of them."""
+    *candidates, last = _candidates(encoder, wanted, pictures)
+    exact = cache(lambda: encoder.exact.submit(sample)())
+    for runtime in candidates:
+        try:
+            cosine = _agreement(runtime, sample, exact)
+        except SlidemixError:
+            raise
+        except Exception as error:  # a compiler refuses a network, or a full cache its file, in many ways
+            why = str(error).strip().splitlines() or [type(error).__name__]
+            say(f"{runtime} cannot run {encoder.name} ({why[-1][:200]}), so it is not used.")
+            continue
+        if cosine >= SAMPLE_COSINE:
+            return runtime
+        say(f"With {runtime}, a picture's cosine to float32 falls to {cosine:.4f}, so it is not used.")
+    return last
+
+
+def check_runtime(name: str, hardware: Hardware) -> None:
+    if name != "auto" and not choose("runtime", name, RUNTIMES).runs_on(hardware):
+        raise SlidemixError(
+            f"The runtime {name} cannot run on {hardware.device} in {hardware.precision} here. Leave out --runtime."
+        )
+
+
+def _candidates(encoder: Encoder, wanted: Wanted, pictures: int) -> Iterator[Runtime]:
+    """The last is taken unchecked."""
+    hardware, kinds = encoder.hardware, list(_kinds(encoder, wanted, pictures))
+    yield from (kind(encoder, hardware) for kind in kinds if kind is not Torch)
+    yield Torch(encoder, hardware)
+    if kinds and wanted.any_precision and hardware.dtype != torch.float32:
+        yield Torch(encoder, replace(hardware, dtype=torch.float32))
+
+
+def _kinds(encoder: Encoder, wanted: Wanted, pictures: int) -> Iterator[type[Runtime]]:
+    """A cohort is not part quantised and part not, if that can be helped: a model could learn which is which."""
+    if wanted.runtime != "auto":
+        yield RUNTIMES[wanted.runtime]
+        return
+    is_worth_it = pictures >= WORTH_PICTURES and encoder.weights.stat().st_size >= WORTH_BYTES
+    for name, kind in RUNTIMES.items():
+        if not kind.is_fast(encoder.spec, encoder.hardware):
+            continue
+        if kind.quantised:
+            if wanted.any_precision and (wanted.earlier == name or (is_worth_it and not wanted.earlier)):
+                yield kind
+        elif is_worth_it:
+            yield kind
+
+
+def _agreement(runtime: Runtime, sample: np.ndarray, exact: Callable[[], np.ndarray]) -> float:
+    """The lowest cosine to float32."""
+    verdict = runtime.verdict_file
+    if verdict and verdict.exists():
+        runtime.submit(sample[:1])()  # so that a damaged file is found now
+        return read_json(verdict)["cosine"]
+    expected, given = torch.tensor(exact()), torch.tensor(runtime.submit(sample)())
+    cosine = float(torch.cosine_similarity(expected, given).nan_to_num(0).min())
+    if verdict:
+        with suppress(OSError):
+            write_json(verdict, {"cosine": cosine})
+    return cosine

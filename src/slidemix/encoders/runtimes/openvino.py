@@ -1,0 +1,144 @@
+"""The network compiled by OpenVINO for an x86 processor, and kept in the cache."""
+
+import os
+import shutil
+import threading
+import warnings
+from concurrent.futures import ThreadPoolExecutor
+from functools import cached_property
+from importlib.metadata import version
+from importlib.util import find_spec
+from pathlib import Path
+from types import ModuleType
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import torch
+from filelock import FileLock
+from huggingface_hub import constants
+
+from slidemix.encoders.catalogue import EncoderSpec
+from slidemix.encoders.runtimes import quantising
+from slidemix.encoders.runtimes.runtime import Pending, Runtime
+from slidemix.execution.hardware import Hardware
+from slidemix.files import fingerprint
+from slidemix.progress import say
+
+if TYPE_CHECKING:
+    from slidemix.encoders.encoder import Encoder
+
+BUILT_WITH = ("slidemix", "openvino", "torch", "timm", "transformers")
+QUANTISED_TOGETHER = 128  # of a token's values, which share a scale found as the network runs
+
+
+def import_openvino() -> ModuleType:
+    """Importing OpenVINO and converting a model each report to its makers, unless this is set first."""
+    os.environ["OPENVINO_TELEMETRY_OPTOUT"] = "1"
+    import openvino
+
+    return openvino
+
+
+class OpenVino(Runtime):
+    """Pictures go through one at a time on each of several streams, so none depends on the others in its batch."""
+
+    name = "openvino"
+
+    def __init__(self, encoder: "Encoder", hardware: Hardware) -> None:
+        super().__init__(encoder, hardware)
+        self._threads, self._own = torch.get_num_threads(), threading.local()
+        self.batch_size = max(8, 2 * self._threads)
+
+    @classmethod
+    def runs_on(cls, hardware: Hardware) -> bool:
+        is_x86 = hardware.device.type == "cpu" and torch.cpu.get_capabilities().get("avx2")
+        return bool(is_x86 and hardware.dtype != torch.float16 and find_spec("openvino"))
+
+    def submit(self, pictures: np.ndarray) -> Pending:
+        started = [self._streams.submit(self._encode, picture) for picture in pictures]
+        return lambda: np.concatenate([own.result() for own in started])
+
+    def _encode(self, picture: np.ndarray) -> np.ndarray:
+        if not hasattr(self._own, "request"):
+            self._own.request = self._compiled.create_infer_request()
+        return self._own.request.infer([picture[None]])[0]
+
+    @cached_property
+    def _streams(self) -> ThreadPoolExecutor:
+        return ThreadPoolExecutor(self._compiled.get_property("OPTIMAL_NUMBER_OF_INFER_REQUESTS"))
+
+    @cached_property
+    def _compiled(self) -> Any:
+        core, file = import_openvino().Core(), self._folder / "model.xml"
+        self._folder.parent.mkdir(parents=True, exist_ok=True)
+        with FileLock(self._folder.with_suffix(".lock")):
+            if not file.exists():
+                self._convert()
+            self.encoder.unload()
+            try:
+                return core.compile_model(file, "CPU", self._properties())
+            except RuntimeError:
+                shutil.rmtree(self._folder)  # it may be damaged, and is made again next time
+                raise
+
+    def _properties(self) -> dict[str, Any]:
+        return {
+            "INFERENCE_PRECISION_HINT": "bf16" if self.precision == "bfloat16" else "f32",
+            "DYNAMIC_QUANTIZATION_GROUP_SIZE": QUANTISED_TOGETHER if self.quantised else 0,
+            "PERFORMANCE_HINT": "THROUGHPUT",
+            "INFERENCE_NUM_THREADS": self._threads,
+            "ENABLE_CPU_PINNING": False,  # workers would all pin themselves to the first cores
+        }
+
+    @cached_property
+    def _folder(self) -> Path:
+        key = fingerprint(self.encoder.fingerprint, str(self), [version(package) for package in BUILT_WITH])
+        return Path(constants.HF_ASSETS_CACHE, "slidemix", key)
+
+    @property
+    def verdict_file(self) -> Path | None:
+        # The cache may be shared by several kinds of processor.
+        return self._folder / f"agreement-{fingerprint(torch.cpu.get_capabilities().get('cpu_name'))}.json"
+
+    def _convert(self) -> None:
+        say(f"Compiling {self.encoder.name} for {self}. This is done once.")
+        partial = self._folder.with_suffix(".partial")
+        try:
+            # Half precision holds more than bfloat16 arithmetic reads.
+            import_openvino().save_model(self._graph(), partial / "model.xml", self.precision == "bfloat16")
+            shutil.rmtree(self._folder, ignore_errors=True)
+            partial.rename(self._folder)
+        finally:
+            shutil.rmtree(partial, ignore_errors=True)
+
+    def _graph(self) -> Any:
+        side = self.encoder.spec.preprocessing.input_px
+        example = torch.zeros(1, side, side, 3, dtype=torch.uint8)
+        with warnings.catch_warnings(action="ignore"):  # that the trace holds for this shape alone
+            return import_openvino().convert_model(self.encoder.network, example_input=example, input=[example.shape])
+
+
+class OpenVinoInt8(OpenVino):
+    name = "openvino-int8"
+    quantised = True
+
+    @classmethod
+    def is_fast(cls, spec: EncoderSpec, hardware: Hardware) -> bool:
+        """A transformer gains little over bfloat16."""
+        has_int8 = any(map(torch.cpu.get_capabilities().get, ("avx512_vnni", "avx_vnni")))
+        is_resnet = (spec.architecture or "").startswith("resnet")
+        return cls.runs_on(hardware) and has_int8 and (is_resnet or hardware.dtype == torch.float32)
+
+    @property
+    def precision(self) -> str:
+        return "int8"
+
+    @property
+    def verdict_file(self) -> None:
+        """Its error depends on the tissue and the stain."""
+
+    def _graph(self) -> Any:
+        graph, openvino = super()._graph(), import_openvino()
+        quantising.quantise_linear_layers(openvino, graph)
+        quantising.quantise_convolutions(openvino, graph)
+        return graph

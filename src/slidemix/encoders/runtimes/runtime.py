@@ -1,0 +1,52 @@
+"""What every runtime provides."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, ClassVar
+
+import numpy as np
+
+from slidemix.execution.hardware import Hardware
+
+if TYPE_CHECKING:
+    from slidemix.encoders.catalogue import EncoderSpec
+    from slidemix.encoders.encoder import Encoder
+
+Pending = Callable[[], np.ndarray]  # waits for B × D float32 features
+
+
+class Runtime(ABC):
+    """Making one costs nothing: the network is loaded or compiled at its first use."""
+
+    name: ClassVar[str]
+    quantised: ClassVar[bool] = False  # whether it rounds more coarsely than `hardware` says
+    batch_size = 8
+
+    def __init__(self, encoder: "Encoder", hardware: Hardware) -> None:
+        self.encoder, self.hardware = encoder, hardware
+
+    @classmethod
+    def runs_on(cls, hardware: Hardware) -> bool:
+        return True
+
+    @classmethod
+    def is_fast(cls, spec: "EncoderSpec", hardware: Hardware) -> bool:
+        """Whether it is tried without being asked for."""
+        return cls.runs_on(hardware)
+
+    @abstractmethod
+    def submit(self, pictures: np.ndarray) -> Pending:
+        """Start on B × H × W × 3 bytes. The next batch is submitted before this one is waited for."""
+
+    @property
+    def verdict_file(self) -> Path | None:
+        """Where its agreement with float32 is remembered. With none, it is checked for each cohort."""
+        return None
+
+    @property
+    def precision(self) -> str:
+        return self.hardware.precision
+
+    def __str__(self) -> str:
+        return self.name if self.quantised else f"{self.name} in {self.precision}"

@@ -1,0 +1,123 @@
+"""ICC profiles and stain normalisation."""
+
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+import tifffile
+from PIL import Image, ImageCms
+from skimage.color import rgb2lab
+from torchstain.numpy.normalizers import NumpyMacenkoNormalizer
+
+import slidemix
+from slidemix import SlidemixError
+from slidemix.errors import InputError
+from slidemix.features.reading import read_header
+from slidemix.slides.stains import METHODS, fit_stain, normaliser
+
+from generated import QUICK, cell, glass, read_features, tissue, write_pyramid
+
+SRGB = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
+# A scanner that stores red as blue, and blue as red.
+SWAPPED = SRGB.replace(b"rXYZ", b"?XYZ").replace(b"bXYZ", b"rXYZ").replace(b"?XYZ", b"bXYZ")
+H_AND_E = np.array([[0.65, 0.70, 0.29], [0.2, 0.9, 0.35]])
+
+
+def scan(path, pixels, profile=None):
+    path.parent.mkdir(exist_ok=True)
+    tifffile.imwrite(path, pixels, tile=(64, 64), iccprofile=profile)
+
+
+def stained(stains=H_AND_E, seed=0, side=64):
+    amounts = np.stack([tissue(side, side, (60, 0, 0), 2 * seed + i, grain=70)[..., 0] for i in (0, 1)], -1) / 100
+    return (240 * np.exp(-amounts @ stains)).round().astype(np.uint8)
+
+
+@pytest.fixture
+def embed(tmp_path, tiny):
+    usual = {"out": tmp_path / "out", "tile_px": 64, "slide_mpp": 0.5, "kind": "slides", "tissue": "all"} | tiny
+    return lambda **options: slidemix.embed(tmp_path / "in", **(usual | {"precision": "float32"} | options))
+
+
+def test_a_profile_is_applied_unless_the_folders_features_ignored_it(tmp_path, embed):
+    pixels, lab = tissue(64, 128), ImageCms.ImageCmsProfile(ImageCms.createProfile("LAB")).tobytes()
+    for name, profile in {"plain": None, "srgb": SRGB, "lab": lab, "torn": SRGB[:99]}.items():
+        scan(tmp_path / "in" / f"{name}.tiff", pixels, profile)
+    scan(tmp_path / "in" / "swapped.tiff", pixels[..., ::-1], SWAPPED)
+    embed()
+    files = {path.stem: path for path in (tmp_path / "out").glob("*.h5")}
+    plain = read_features(files["plain"])
+    assert len(files) == 5 and all(read_features(path) == pytest.approx(plain, abs=0.01) for path in files.values())
+    assert [name for name, path in files.items() if read_header(path).spec.has_profile] == ["swapped"]
+
+    embed(out=tmp_path / "earlier", icc_profile="ignored")
+    scan(tmp_path / "in" / "later.tiff", pixels[..., ::-1], SWAPPED)
+    embed(out=tmp_path / "earlier")
+    assert np.abs(read_features(tmp_path / "earlier" / "later.h5") - plain).max() > 0.1
+    with pytest.raises(SlidemixError, match="icc_profile ignored against applied"):
+        embed(out=tmp_path / "earlier", icc_profile="applied")
+
+
+def test_a_cells_profile_is_applied(tmp_path, embed):
+    (tmp_path / "in" / "p").mkdir(parents=True)
+    cell(0).save(tmp_path / "in" / "p" / "0.png")
+    Image.fromarray(np.asarray(cell(0))[..., ::-1]).save(tmp_path / "in" / "p" / "1.png", icc_profile=SWAPPED)
+    embed(kind="cells")
+    plain, swapped = read_features(tmp_path / "out" / "p.h5")
+    assert swapped == pytest.approx(plain, abs=0.01)
+
+
+def test_a_run_that_ignored_profiles_takes_new_features_only_where_none_was_applied(tmp_path, embed):
+    old = shutil.copytree(Path(__file__).parent / "formats" / "1", tmp_path / "old")
+    scan(tmp_path / "in" / "plain.tiff", tissue(64, 128))
+    scan(tmp_path / "in" / "swapped.tiff", tissue(64, 128, seed=1)[..., ::-1], SWAPPED)
+    embed(weights=old / "encoder", tissue="auto")
+    assert len(slidemix.predict(old / "run", tmp_path / "out" / "plain.h5", out=tmp_path / "one").predictions) == 1
+    with pytest.raises(SlidemixError, match="icc_profile applied against ignored"):
+        slidemix.predict(old / "run", tmp_path / "out", out=tmp_path / "both")
+
+
+def normalised(method, pixels):
+    image = Image.fromarray(pixels)
+    return np.asarray(normaliser(method, fit_stain(method, [image]), "slides")(image))
+
+
+def test_macenko_equals_torchstain_on_the_picture_that_it_was_fitted_to():
+    pixels = stained()
+    assert np.abs(normalised("macenko", pixels) - NumpyMacenkoNormalizer().normalize(pixels)[0].astype(int)).mean() < 2
+
+
+def test_reinhard_brings_tissue_to_the_references_mean_and_spread():
+    pixels = stained()
+    lab = rgb2lab(normalised("reinhard", pixels)[pixels.min(2) < 205])
+    assert np.array([lab.mean(0), lab.std(0)]) == pytest.approx(
+        np.array(METHODS["reinhard"].references["slides"]), abs=1
+    )
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_two_labs_stains_come_together_and_glass_is_left_alone(method):
+    ours, theirs = stained(), stained(H_AND_E * [[1.5], [1.2]] + [0.05, 0, 0.08])
+    gap = np.abs(normalised(method, ours).astype(int) - normalised(method, theirs)).mean()
+    assert gap < 0.3 * np.abs(ours.astype(int) - theirs).mean()
+    assert fit_stain(method, [Image.fromarray(glass(64, 64))]) is None
+
+
+def test_macenko_refuses_a_single_stain():
+    with pytest.raises(InputError, match="no two stains"):
+        fit_stain("macenko", [Image.fromarray(stained(H_AND_E * [[1], [0]]))])
+
+
+def test_the_stain_is_fitted_per_slide_stored_and_reused_by_predict(slides, tmp_path, tiny):
+    options = {"label": "diagnosis", "tile_px": 64, "stain": "reinhard", "model": "linear-probe"} | QUICK | tiny
+    run = slidemix.run(slides.input, slides.table, out=tmp_path / "run", **options)
+    assert "Reinhard" in (run.path / "report.html").read_text()
+    pixels = np.hstack([stained(), stained(H_AND_E * 1.6)])
+    write_pyramid(tmp_path / "new.tiff", pixels, 0.5, compression="zlib")
+    slidemix.predict(run, tmp_path / "new.tiff", out=tmp_path / "new")
+    header, (pale, dark) = read_header(path := tmp_path / "new" / "features" / "new.h5"), read_features(path)
+    assert header.spec.stain == "reinhard" and np.abs(pale - dark).max() > 0.1
+    assert header.origin.stain_fit[0] == pytest.approx(rgb2lab(pixels[pixels.min(2) < 205]).mean(0), abs=0.01)
+    with pytest.raises(SlidemixError, match="stain reinhard against none"):
+        slidemix.predict(slides.run, path, out=tmp_path / "mixed")
