@@ -100,6 +100,7 @@ class EncoderKeywords(TypedDict, total=False):
 
 class WeightsKeywords(TypedDict, total=False):
     weights: str | Path | None
+    runtime: str
 
 
 class TilingKeywords(TypedDict, total=False):
@@ -107,6 +108,12 @@ class TilingKeywords(TypedDict, total=False):
     tile_px: int
     overlap: float
     tissue: Literal["auto", "keep-ink", "all"]
+
+
+class PreparationKeywords(TypedDict, total=False):
+    max_tiles: int | None
+    stain: Literal["none", "macenko", "reinhard"]
+    icc_profile: Literal["applied", "ignored"] | None
 
 
 class ImageKeywords(TypedDict, total=False):
@@ -164,6 +171,7 @@ class CheckOptions(
     EncoderKeywords,
     WeightsKeywords,
     TilingKeywords,
+    PreparationKeywords,
     ImageKeywords,
     MachineKeywords,
     GeneralKeywords,
@@ -171,7 +179,14 @@ class CheckOptions(
 
 
 class EmbedOptions(
-    EncoderKeywords, WeightsKeywords, TilingKeywords, ImageKeywords, TableKeywords, MachineKeywords, GeneralKeywords
+    EncoderKeywords,
+    WeightsKeywords,
+    TilingKeywords,
+    PreparationKeywords,
+    ImageKeywords,
+    TableKeywords,
+    MachineKeywords,
+    GeneralKeywords,
 ): ...
 
 
@@ -204,6 +219,7 @@ class RunOptions(
     EncoderKeywords,
     WeightsKeywords,
     TilingKeywords,
+    PreparationKeywords,
     ImageKeywords,
     MachineKeywords,
     GeneralKeywords,
@@ -223,6 +239,7 @@ class DemoOptions(
     EncoderKeywords,
     WeightsKeywords,
     TilingKeywords,
+    PreparationKeywords,
     ImageKeywords,
     MachineKeywords,
     GeneralKeywords,
