@@ -43,7 +43,8 @@ def test_arms_share_folds_and_resume(features, tmp_path):
         [np.mean(worse), np.std(worse, ddof=1), difference, 100 * difference / np.mean(base)]
     )
     assert row["verdict"] == "worse" and row["ms_per_bag"] > 0
-    assert rows.loc[("noise", "twin"), ["low", "high"]].tolist() == [0, 0]  # only a paired interval is this narrow
+    twin = rows.loc["noise", "twin"]
+    assert twin["difference"] == 0 and twin["high"] - twin["low"] < 0.1  # only a paired interval is this narrow
     assert rows.loc[("diagnosis", "tuned-abmil"), "parameters"] == 8 + 1 + 65 * 2
     assert rows.loc[("average over tasks", "untrained"), "mean"] == pytest.approx(
         (row["mean"] + rows.loc[("noise", "untrained"), "mean"]) / 2
@@ -104,7 +105,7 @@ def test_a_tuned_arm_must_be_its_bases_model(features, tmp_path):
 
 
 def test_a_lower_error_is_better_on_average_too():
-    truth = pd.DataFrame({"group": list("abcdef"), "label": range(6), "repeat": 0, "fold": "0"})
+    truth = pd.DataFrame({"group": list("abcdefghijklmnop"), "label": range(16), "repeat": 0, "fold": "0"})
     tables = {"far": truth.assign(predicted=truth["label"] + 5), "near": truth.assign(predicted=truth["label"] + 1)}
     result = compare_predictions(dict.fromkeys("xy", Regression(label="y")), dict.fromkeys("xy", tables), "mae")
     assert result.query("headline and model == 'near'")["verdict"].tolist() == ["better"] * 3

@@ -13,15 +13,24 @@ from slidemix.settings import COMMANDS, own_fields
 KEYWORDS = Path(__file__).parents[1] / "src/slidemix/api/keywords.py"
 HEADER = '''"""The settings as typed keywords, for editors. Written by tools/generate.py: do not edit."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal, TypedDict
 
 from pandas import DataFrame
+
+from slidemix.runs.results import Results
 '''
 
 
 def accepted_type(name: str, field: FieldInfo) -> str:
+    own = {
+        "horizon": "float | Sequence[float]",
+        "with_": "str | Path | Results | Sequence[str | Path | Results]",
+        "class_names": "str | Sequence[str] | Mapping[str, str]",
+    }
+    if name in own:
+        return own[name]
     if REPEATED in field.metadata or BY_COMMAS in field.metadata:
         return "str | Sequence[str | int]"
     if name == "slide_table":

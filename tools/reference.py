@@ -29,7 +29,7 @@ def settings_reference() -> Iterator[str]:
     sections: dict[str, dict[tuple[str, str, str], list[str]]] = {}
     for command in COMMANDS:
         for name, field, title in options_of(command):
-            row = f"`{name}`", _default(name, field), _meaning(field)
+            row = f"`{name.rstrip('_')}`", _default(name, field), _meaning(field)
             sections.setdefault(title, {}).setdefault(row, []).append(command)
     for title, rows in sections.items():
         yield f"\n## {title}\n\n| Setting | Default | Meaning | Commands |\n|---|---|---|---|"

@@ -3,6 +3,7 @@
 import tomllib
 from collections.abc import Iterator, Mapping
 from inspect import get_annotations
+from keyword import iskeyword
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -20,15 +21,19 @@ from slidemix.explanations.config import PictureConfig
 from slidemix.extraction.config import EmbeddingConfig, PreparationConfig
 from slidemix.learners.config import FROZEN_RECIPES, RECIPES, TrainingConfig
 from slidemix.models.config import AggregatorConfig, GateConfig, MixtureConfig, ModelConfig, TuningConfig
+from slidemix.reporting.config import ReportConfig
 from slidemix.slides.config import ImageConfig, TilingConfig
 from slidemix.study.config import StudyConfig
-from slidemix.tasks.config import TaskConfig
+from slidemix.tasks.config import SurvivalConfig, TaskConfig
 
 Group = TypeVar("Group", bound=Config)
 
 
-class GeneralConfig(Config):
+class FileConfig(Config):
     config: Path | None = option(None, "A TOML file with any settings. Flags win.")
+
+
+class GeneralConfig(FileConfig):
     overwrite: bool = option(False, "Replace results in --out that came from other inputs or settings.")
 
 
@@ -44,18 +49,19 @@ class Settings(GeneralConfig):
     identity: IdentityConfig
     analysis: AnalysisConfig
     pictures: PictureConfig
+    report: ReportConfig
     machine: MachineConfig
 
     def for_record(self) -> dict[str, Any]:
-        passing = ("slide_table", "overwrite", "config", "ray", "workers")
+        passing = ("slide_table", "overwrite", "config", "ray", "workers", "with_", "class_names")
         return to_jsonable_python({name: value for name, value in self.flat().items() if name not in passing})
 
 
 _EMBEDDING = EncoderConfig, WeightsConfig, TilingConfig, PreparationConfig, ImageConfig
-_STUDY = TableConfig, TaskConfig, FoldConfig, AggregatorConfig, MixtureConfig, TrainingConfig
+_STUDY = TableConfig, TaskConfig, SurvivalConfig, FoldConfig, AggregatorConfig, MixtureConfig, TrainingConfig
 _TRAINING = *_STUDY, ModelConfig, AnalysisConfig, PictureConfig
 _NEW_CASES = TableConfig, IdentityConfig, WeightsConfig, ImageConfig, PictureConfig
-_ALWAYS = MachineConfig, GeneralConfig
+_ALWAYS = MachineConfig, FileConfig, GeneralConfig
 
 # The classes whose own fields each command shows, as flags and as typed keywords.
 COMMANDS: Mapping[str, tuple[type[Config], ...]] = {
@@ -66,8 +72,9 @@ COMMANDS: Mapping[str, tuple[type[Config], ...]] = {
     "demo": (*_TRAINING, *_EMBEDDING, *_ALWAYS),
     "tune": (*_TRAINING, BaseConfig, TuningConfig, GateConfig, IdentityConfig, ImageConfig, *_ALWAYS),
     "compare": (ComparisonConfig, *_STUDY, BaseConfig, GateConfig, IdentityConfig, *_ALWAYS),
-    "predict": (*_NEW_CASES, *_ALWAYS),
+    "predict": (*_NEW_CASES, SurvivalConfig, *_ALWAYS),
     "explain": (*_NEW_CASES, *_ALWAYS),
+    "report": (ReportConfig, FileConfig),
     "view": (PictureConfig, ImageConfig, *_ALWAYS),
     "build_model": (AggregatorConfig, MixtureConfig),
 }
@@ -90,14 +97,19 @@ def default_of(name: str, field: FieldInfo) -> Any:
 
 def given(options: Mapping[str, Any]) -> dict[str, Any]:
     """What the user set: the file named by `config`, and over it the other options."""
-    flags = {name: value for name, value in options.items() if value is not None and name != "config"}
+    flags = {_keyword(name): value for name, value in options.items() if value is not None and name != "config"}
     if (config := options.get("config")) is None:
         return flags
     try:
         from_file = tomllib.loads(Path(config).read_text(encoding="utf-8-sig"))
     except (OSError, ValueError) as error:
         raise SlidemixError(f"--config {config} is not a readable TOML file: {error}.") from error
-    return {name.replace("-", "_"): value for name, value in from_file.items()} | flags
+    return {_keyword(name.replace("-", "_")): value for name, value in from_file.items()} | flags
+
+
+def _keyword(name: str) -> str:
+    """Python reserves `with`."""
+    return f"{name}_" if iskeyword(name) else name
 
 
 def resolve(options: Mapping[str, Any], *, frozen_base: bool = False) -> Settings:

@@ -1,10 +1,12 @@
 """The settings as typed keywords, for editors. Written by tools/generate.py: do not edit."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal, TypedDict
 
 from pandas import DataFrame
+
+from slidemix.runs.results import Results
 
 
 class TableKeywords(TypedDict, total=False):
@@ -27,6 +29,11 @@ class TaskKeywords(TypedDict, total=False):
     positive: str | None
     sensitivity: float | None
     coverage: float
+
+
+class SurvivalKeywords(TypedDict, total=False):
+    risk_groups: int | None
+    horizon: float | Sequence[float]
 
 
 class FoldKeywords(TypedDict, total=False):
@@ -128,8 +135,11 @@ class MachineKeywords(TypedDict, total=False):
     ray: str | None
 
 
-class GeneralKeywords(TypedDict, total=False):
+class FileKeywords(TypedDict, total=False):
     config: str | Path | None
+
+
+class GeneralKeywords(TypedDict, total=False):
     overwrite: bool
 
 
@@ -158,9 +168,15 @@ class ComparisonKeywords(TypedDict, total=False):
     cohort: list[dict[str, Any]]
 
 
+class ReportKeywords(TypedDict, total=False):
+    with_: str | Path | Results | Sequence[str | Path | Results]
+    class_names: str | Sequence[str] | Mapping[str, str]
+
+
 class CheckOptions(
     TableKeywords,
     TaskKeywords,
+    SurvivalKeywords,
     FoldKeywords,
     AggregatorKeywords,
     MixtureKeywords,
@@ -174,6 +190,7 @@ class CheckOptions(
     PreparationKeywords,
     ImageKeywords,
     MachineKeywords,
+    FileKeywords,
     GeneralKeywords,
 ): ...
 
@@ -186,6 +203,7 @@ class EmbedOptions(
     ImageKeywords,
     TableKeywords,
     MachineKeywords,
+    FileKeywords,
     GeneralKeywords,
 ): ...
 
@@ -193,6 +211,7 @@ class EmbedOptions(
 class TrainOptions(
     TableKeywords,
     TaskKeywords,
+    SurvivalKeywords,
     FoldKeywords,
     AggregatorKeywords,
     MixtureKeywords,
@@ -202,6 +221,7 @@ class TrainOptions(
     PictureKeywords,
     ImageKeywords,
     MachineKeywords,
+    FileKeywords,
     GeneralKeywords,
 ): ...
 
@@ -209,6 +229,7 @@ class TrainOptions(
 class RunOptions(
     TableKeywords,
     TaskKeywords,
+    SurvivalKeywords,
     FoldKeywords,
     AggregatorKeywords,
     MixtureKeywords,
@@ -222,6 +243,7 @@ class RunOptions(
     PreparationKeywords,
     ImageKeywords,
     MachineKeywords,
+    FileKeywords,
     GeneralKeywords,
 ): ...
 
@@ -229,6 +251,7 @@ class RunOptions(
 class DemoOptions(
     TableKeywords,
     TaskKeywords,
+    SurvivalKeywords,
     FoldKeywords,
     AggregatorKeywords,
     MixtureKeywords,
@@ -242,6 +265,7 @@ class DemoOptions(
     PreparationKeywords,
     ImageKeywords,
     MachineKeywords,
+    FileKeywords,
     GeneralKeywords,
 ): ...
 
@@ -249,6 +273,7 @@ class DemoOptions(
 class TuneOptions(
     TableKeywords,
     TaskKeywords,
+    SurvivalKeywords,
     FoldKeywords,
     AggregatorKeywords,
     MixtureKeywords,
@@ -262,6 +287,7 @@ class TuneOptions(
     IdentityKeywords,
     ImageKeywords,
     MachineKeywords,
+    FileKeywords,
     GeneralKeywords,
 ): ...
 
@@ -270,6 +296,7 @@ class CompareOptions(
     ComparisonKeywords,
     TableKeywords,
     TaskKeywords,
+    SurvivalKeywords,
     FoldKeywords,
     AggregatorKeywords,
     MixtureKeywords,
@@ -278,21 +305,40 @@ class CompareOptions(
     GateKeywords,
     IdentityKeywords,
     MachineKeywords,
+    FileKeywords,
     GeneralKeywords,
 ): ...
 
 
 class PredictOptions(
-    TableKeywords, IdentityKeywords, WeightsKeywords, ImageKeywords, PictureKeywords, MachineKeywords, GeneralKeywords
+    TableKeywords,
+    IdentityKeywords,
+    WeightsKeywords,
+    ImageKeywords,
+    PictureKeywords,
+    SurvivalKeywords,
+    MachineKeywords,
+    FileKeywords,
+    GeneralKeywords,
 ): ...
 
 
 class ExplainOptions(
-    TableKeywords, IdentityKeywords, WeightsKeywords, ImageKeywords, PictureKeywords, MachineKeywords, GeneralKeywords
+    TableKeywords,
+    IdentityKeywords,
+    WeightsKeywords,
+    ImageKeywords,
+    PictureKeywords,
+    MachineKeywords,
+    FileKeywords,
+    GeneralKeywords,
 ): ...
 
 
-class ViewOptions(PictureKeywords, ImageKeywords, MachineKeywords, GeneralKeywords): ...
+class ReportOptions(ReportKeywords, FileKeywords): ...
+
+
+class ViewOptions(PictureKeywords, ImageKeywords, MachineKeywords, FileKeywords, GeneralKeywords): ...
 
 
 class BuildModelOptions(AggregatorKeywords, MixtureKeywords): ...

@@ -28,6 +28,7 @@ def predict(
     """
     run = opened(run)
     settings = resolve_for_run(options, run.record.settings)
+    run = run.adapted(settings.study.tasks)
     with claim(out, "prediction", overwrite=settings.overwrite) as folder:
         new = load_new_cases(run, input, table, settings, folder, folder.path / "features")
         write_predictions(run, new, settings, folder)

@@ -1,9 +1,17 @@
 from pathlib import Path
+from typing import Unpack
 
+from slidemix.api.keywords import ReportOptions
 from slidemix.api.results import Predictions
-from slidemix.reporting.report import write_report
+from slidemix.api.signatures import with_settings
+from slidemix.reporting.report import publish_report
+from slidemix.settings import resolve
 
 
-def report(run: str | Path | Predictions) -> Path:
-    """Write report.html again from a folder of `train`, `tune`, `run` or `predict`, and return its path."""
-    return write_report(run.path if isinstance(run, Predictions) else Path(run).absolute())
+@with_settings
+def report(run: str | Path | Predictions, **options: Unpack[ReportOptions]) -> Path:
+    """Write the report of a folder of `train`, `tune`, `run` or `predict`, and return the path of report.html.
+
+    Every figure is written as SVG and PDF, and every table to report.xlsx. `with_` is `--with`.
+    """
+    return publish_report(Path(run).absolute(), resolve(options).report)

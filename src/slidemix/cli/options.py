@@ -19,7 +19,7 @@ def _flag(name: str, field: FieldInfo, panel: str) -> inspect.Parameter:
     # Words are checked by the settings, which refuse them in the same way for flags, files and keywords.
     kind: Any = str if choices else next((kind for kind in (bool, int, float, Path) if kind in kinds), str)
     notes: Any = field.json_schema_extra
-    default, flag = default_of(name, field), name.replace("_", "-")
+    default, flag = default_of(name, field), name.rstrip("_").replace("_", "-")
     shown = notes["shown"] or (", ".join(default) if isinstance(default, list) else default)
     option = typer.Option(
         f"--{flag}/--no-{flag}" if kind is bool and default else f"--{flag}",

@@ -35,20 +35,25 @@ def table(header: list[str], rows: Any) -> None:
 
 def figures(results: "SavedPredictions") -> None:
     from slidemix.reporting import prose
-    from slidemix.reporting.style import LEADING_METRICS, METRIC_NAMES, with_interval
+    from slidemix.reporting.cohorts import Cohort, Report
+    from slidemix.reporting.style import with_interval
 
-    metrics = results.metrics or {"targets": {}}
+    report = Report(Cohort.load(results.path))
+    metrics = report.cohort.metrics
     for task in results.tasks:
         if summary := metrics["targets"].get(task.label):
             views = {"pooled": "Pooled (95% interval)", "mean_over_folds": "Mean over folds"}
             views = {key: title for key, title in views.items() if key in summary}
-            names = [name for name in LEADING_METRICS if name in summary["pooled"]]
+            names = prose.leading_metrics(task, summary)
             table(
                 [task.label, *views.values()],
-                ([METRIC_NAMES[n], *(with_interval(summary[v][n]) for v in views)] for n in names),
+                ([report.title(n), *(with_interval(summary[v][n]) for v in views)] for n in names),
             )
-            for sentence in (*prose.comparisons(task, summary), *prose.cautions(task, summary)):
-                line(sentence)
+            sentences = [*prose.findings(report, task, summary), *prose.cautions(report, task, summary)]
+        else:
+            sentences = list(prose.threshold(report, task, None))
+        for sentence in sentences:
+            line(sentence)
     if (parameters := metrics.get("parameters")) and parameters["trainable"] < parameters["total"]:
         line(f"Trainable parameters: {parameters['trainable']:,} of {parameters['total']:,}.")
 

@@ -1,11 +1,16 @@
 """The command that writes a report."""
 
+from typing import Any
+
 import slidemix
 from slidemix.cli import printing
 from slidemix.cli.app import Run, app
+from slidemix.cli.options import with_options
 
 
 @app.command()
-def report(run: Run) -> None:
-    """Write report.html again."""
-    printing.line(f"Report: {slidemix.report(run)}")
+@with_options
+def report(run: Run, **options: Any) -> None:
+    """Write the report for a paper: with external cohorts, and with figures as PDF."""
+    path = slidemix.report(run, **options)
+    printing.line(f"Figures: {path.parent / 'figures'}\nTables: {path.with_suffix('.xlsx')}\nReport: {path}")

@@ -1,49 +1,126 @@
-"""Intervals from resampling patients, so that a patient's slides rise and fall together."""
+"""Intervals that hold in small cohorts and for perfect results.
+
+Patients are resampled by the Bayesian bootstrap: each gets a random weight, so their slides rise and fall together and
+no class ever drops out. Resampling cannot show errors that the cohort happens not to hold. So the lower limit allows
+for one more patient who scores worst, and the upper for one who scores best. For a proportion, that is exactly the
+Clopper–Pearson interval, and for the difference of two, McNemar's exact test.
+
+SciPy's bootstrap has no such limits, gives NaN for a perfect result, and calls a metric once per resample.
+"""
 
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
 
-from slidemix.tasks.task import Task, ratio
+from slidemix.tasks.task import Task
+from slidemix.tasks.weighted import Metric
 
-RESAMPLES = 1000
+RESAMPLES = 1999  # so that 50 lie at or beyond each limit
+TAIL = (RESAMPLES + 1) // 40 - 1
+# Evenly spread, so that a perfect result's limit is exact.
+_LOG_UNIFORM = np.log(np.random.default_rng(1).permutation(np.arange(1, RESAMPLES + 1)) / (RESAMPLES + 1))
 
 Estimate = dict[str, float | None]  # value, low, high; None where undefined
 
 
-class Bootstrap:
-    """The same patients always give the same resamples, which pairs any two sets of predictions.
+@dataclass(frozen=True)
+class Draws:
+    """One metric in each of several tables, such as folds or repeats. Its first value is the observed one."""
 
-    SciPy's bootstrap calls a metric once per resample; here every resample is a row of weights in one product.
-    """
+    each: Sequence[Metric]
+    weights: Sequence[float]  # of each table in the mean
+    overlap: float = 1.0  # in how many of the tables a patient is, on average
+
+    @property
+    def observed(self) -> np.ndarray:
+        return np.array([metric.values[0] for metric in self.each])
+
+    def mean(self) -> Metric:
+        """Over the tables in which it is defined."""
+        defined = np.flatnonzero(np.isfinite(self.observed)).tolist()
+        if len(defined) < 2:
+            return self.each[defined[0] if defined else 0]
+        each, shares = [self.each[i] for i in defined], np.array(self.weights)[defined]
+        shares = shares / shares.sum()
+        return Metric(
+            shares @ [own.values for own in each],
+            1 / (shares**2 @ [1 / own.patients for own in each] * min(self.overlap, len(each))),
+            shares @ [own.least for own in each],
+            shares @ [own.most for own in each],
+            each[0].smooth,
+            shares @ [own.inflation for own in each],
+        )
+
+    def __sub__(self, other: "Draws") -> "Draws":
+        """The paired difference between two models, on the same tables of patients."""
+        return replace(self, each=[_difference(*pair) for pair in zip(self.each, other.each, strict=True)])
+
+
+def _difference(a: Metric, b: Metric) -> Metric:
+    values, patients = a.values - b.values, min(a.patients, b.patients)
+    reach = span = max(a.most - b.least, b.most - a.least)
+    if a.smooth and np.isfinite(values[0]):
+        # Two models' ranks seldom lie at opposite ends, so one more patient differs about as much as those seen.
+        reach = min(span, abs(values[0]) + max(2 * np.nanstd(values) * np.sqrt(patients), 6 * span / patients))
+    return Metric(values, patients, -reach, reach, a.smooth, max(a.inflation, b.inflation))
+
+
+class Bootstrap:
+    """The same patients always give the same resamples, which pairs any two sets of predictions."""
 
     def __init__(self, groups: Iterable[str]) -> None:
-        self._groups = pd.Index(sorted(set(groups)))
-        count = len(self._groups)
-        drawn = np.random.default_rng(0).multinomial(count, np.full(count, 1 / count), RESAMPLES)
-        self._counts = np.vstack([np.ones(count), drawn])
+        self._rows = {group: row for row, group in enumerate(sorted(set(groups)))}
+        self._weights = np.random.default_rng(0).standard_exponential((len(self._rows), 1 + RESAMPLES))
+        self._weights[:, 0] = 1
 
-    def draws(self, task: Task, tables: Sequence[pd.DataFrame]) -> dict[str, np.ndarray]:
-        """Each metric as tables × (1 + resamples); column 0 is the observed value."""
-        each = [task.metrics(t, self._counts[:, self._groups.get_indexer(t["group"])]) for t in tables]
-        return {name: np.stack([metrics[name] for metrics in each]) for name in each[0]}
+    def draws(self, task: Task, tables: Sequence[pd.DataFrame]) -> dict[str, Draws]:
+        each, overlap = [task.measure(table, self._of(table)) for table in tables], _overlap(tables)
+        return {name: Draws([metrics[name] for metrics in each], [1] * len(each), overlap) for name in each[0]}
+
+    def headline(self, task: Task, tables: Sequence[pd.DataFrame]) -> Draws:
+        """As `draws(task, tables)[task.headline]`, at less cost."""
+        each = [task.measure_headline(table, self._of(table)) for table in tables]
+        return Draws(each, [1] * len(each), _overlap(tables))
+
+    def _of(self, table: pd.DataFrame) -> np.ndarray:
+        return self._weights[[self._rows[group] for group in table["group"].tolist()]].T
 
 
-def mean_of_defined(draws: np.ndarray) -> np.ndarray:
-    return ratio(np.nansum(draws, axis=0), np.isfinite(draws).sum(0))
+def _overlap(tables: Sequence[pd.DataFrame]) -> float:
+    groups = [set(table["group"].tolist()) for table in tables]
+    return sum(map(len, groups)) / len(set().union(*groups))
 
 
-def estimate(draws: np.ndarray) -> Estimate:
+def _with_one_more(metric: Metric) -> tuple[np.ndarray, np.ndarray]:
+    """The resamples with the worst patient added, and with the best. That patient's share is Beta(1, patients)."""
+    resampled = np.where(np.isnan(metric.values[1:]), metric.values[0], metric.values[1:])
+    others = np.exp(_LOG_UNIFORM / metric.patients)
+    lower, upper = (end + others * (resampled - end) for end in (metric.least, metric.most))
+    return np.maximum(lower - metric.inflation, metric.least) if metric.inflation else lower, upper
+
+
+def estimate(draws: Draws) -> Estimate:
     """The mean over the tables where it is defined, with its 95% interval and its spread between them."""
-    mean = mean_of_defined(draws)
-    value, resampled = float(mean[0]), mean[1:][np.isfinite(mean[1:])]
-    if np.isnan(value):
+    metric = draws.mean()
+    if np.isnan(value := float(metric.values[0])):
         return {"value": None, "low": None, "high": None}
-    low, high = np.quantile(resampled, [0.025, 0.975]).tolist()
-    observed = draws[np.isfinite(draws[:, 0]), 0]
+    lower, upper = _with_one_more(metric)
+    low, high = float(np.partition(lower, TAIL)[TAIL]), float(np.partition(upper, -1 - TAIL)[-1 - TAIL])
+    observed = draws.observed[np.isfinite(draws.observed)]
     spread = {"sd": float(observed.std(ddof=1)), "n": len(observed)} if len(observed) > 1 else {}
     return {"value": value, "low": min(low, value), "high": max(high, value), **spread}
+
+
+def paired_test(ours: Draws, theirs: Draws) -> Estimate:
+    """The difference, with a two-sided `p` that is at most 0.05 just when the interval leaves out zero."""
+    difference = ours - theirs
+    if np.isnan((metric := difference.mean()).values[0]):
+        return estimate(difference) | {"p": None}
+    lower, upper = _with_one_more(metric)
+    beyond = int(min((lower <= 0).sum(), (upper >= 0).sum()))
+    return estimate(difference) | {"p": min(1.0, 2 * (beyond + 1) / (RESAMPLES + 1))}
 
 
 def split_by(table: pd.DataFrame, columns: str | list[str]) -> list[pd.DataFrame]:

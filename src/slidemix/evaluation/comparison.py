@@ -1,16 +1,29 @@
 """Models side by side on the same folds, with paired intervals for their differences."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from slidemix.evaluation.bootstrap import Bootstrap, estimate, mean_of_defined, split_by
+from slidemix.errors import SlidemixError
+from slidemix.evaluation.bootstrap import Bootstrap, Draws, estimate, paired_test, split_by
+from slidemix.tasks.classification import Classification
 from slidemix.tasks.task import Task
 
 AVERAGE = "average over tasks"
 LOWER_IS_BETTER = ("brier", "calibration_error", "mae", "set_size")
+NEED_A_POSITIVE_CLASS = ("sensitivity", "specificity", "ppv", "npv", "average_precision")
+NEITHER_BETTER_NOR_WORSE = ("observed_survival_at_", "predicted_survival_at_")
+
+
+def check_metric(metric: str | None, tasks: Sequence[Task]) -> None:
+    for task in tasks if metric in NEED_A_POSITIVE_CLASS else ():
+        if isinstance(task, Classification) and task.outputs == 2 and not task.positive:
+            raise SlidemixError(
+                f"--metric {metric} needs to know which class of {task.label!r} is the positive one, "
+                f"{' or '.join(map(repr, task.classes))}. Name it with --positive."
+            )
 
 
 def compare_predictions(
@@ -24,33 +37,45 @@ def compare_predictions(
     bootstrap = Bootstrap(group for own in predictions.values() for table in own.values() for group in table["group"])
     rows, headlines, directions = [], [], set()
     for name, task in tasks.items():
+        task = task.without(task.lacking(next(iter(predictions[name].values()))))
         draws = {
             model: bootstrap.draws(task, split_by(table, ["repeat", "fold"]))
             for model, table in predictions[name].items()
         }
         baseline = next(iter(draws.values()))
         headline = metric if metric in baseline else "balanced_accuracy" if task.outputs > 2 else task.headline
-        directions.add(headline in LOWER_IS_BETTER)
+        directions.add(headline.startswith(LOWER_IS_BETTER))
         for model, own in draws.items():
             rows += [
-                _row(name, model, key, own[key], baseline[key], key in LOWER_IS_BETTER) | {"headline": key == headline}
+                _row(name, model, key, own[key], baseline[key], key.startswith(LOWER_IS_BETTER))
+                | {"headline": key == headline}
                 for key in own
+                if not key.startswith(NEITHER_BETTER_NOR_WORSE)
             ]
-        headlines.append({model: mean_of_defined(own[headline]) for model, own in draws.items()})
+        headlines.append({model: own[headline].mean() for model, own in draws.items()})
     if len(tasks) > 1 and len(directions) == 1:
-        across = {model: np.stack([own[model] for own in headlines]) for model in headlines[0]}
+        alike = [1] * len(tasks)
+        across = {model: Draws([own[model] for own in headlines], alike, len(tasks)) for model in headlines[0]}
         for model, stacked in across.items():
             rows.append(
                 _row(AVERAGE, model, "mean", stacked, next(iter(across.values())), True in directions)
                 | {"headline": True, "sd": None}
             )
-    return pd.DataFrame(rows)
+    table = pd.DataFrame(rows).astype({"p": float})
+    table.insert(table.columns.get_loc("p") + 1, "p_holm", table.groupby(["task", "metric"])["p"].transform(_holm))
+    return table
 
 
-def _row(
-    task: str, model: str, metric: str, draws: np.ndarray, baseline: np.ndarray, lower_is_better: bool
-) -> dict[str, Any]:
-    own, base, difference = estimate(draws), estimate(baseline)["value"], estimate(draws - baseline)
+def _holm(p: pd.Series) -> pd.Series:
+    """Adjusted for testing several models against one baseline."""
+    ascending = p.dropna().sort_values()
+    return (ascending * np.arange(len(ascending), 0, -1)).cummax().clip(upper=1).reindex(p.index)
+
+
+def _row(task: str, model: str, metric: str, draws: Draws, baseline: Draws, lower_is_better: bool) -> dict[str, Any]:
+    own, base, difference = estimate(draws), estimate(baseline)["value"], paired_test(draws, baseline)
+    if draws is baseline:
+        difference = {"value": 0.0, "low": 0.0, "high": 0.0, "p": None}
     value, low, high = difference["value"], difference["low"] or 0, difference["high"] or 0
     verdict = "no measurable difference"
     if low > 0 or high < 0:
@@ -64,6 +89,7 @@ def _row(
         "difference": value,
         "low": difference["low"],
         "high": difference["high"],
+        "p": difference["p"],
         "relative_percent": 100 * value / base if value is not None and base and base > 0 else None,
         "verdict": "baseline" if draws is baseline else "undefined" if value is None else verdict,
     }

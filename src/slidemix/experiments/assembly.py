@@ -10,7 +10,8 @@ import pandas as pd
 
 from slidemix.cohort.cases import Case
 from slidemix.cohort.folds import Fold
-from slidemix.evaluation.audit import CONTROL, PROBE, audit, shortcut_inputs, subgroups
+from slidemix.evaluation.audit import CONTROL, PROBE, audit, shortcut_inputs
+from slidemix.evaluation.covariates import subgroups
 from slidemix.evaluation.ensemble import FoldEnsemble, FoldPrediction, decide
 from slidemix.evaluation.ood import OodDetector
 from slidemix.evaluation.summary import summarise

@@ -89,7 +89,7 @@ def fill_in(checked: Checked, input: str | Path, table: TableLike | None, settin
         checked.refusals += filter(None, [work.refusal(counts)])
     check_model(settings.network, spec.kind if files else found.kind)
     if labelled:
-        fold_cases(cases, tasks, config.folds)
+        fold_cases(cases, tasks, config)
 
 
 def _counts(entries: list[Entry], sizes: dict[str, Size], config: StudyConfig) -> pd.DataFrame:

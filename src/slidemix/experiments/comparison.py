@@ -13,7 +13,7 @@ import pandas as pd
 from slidemix.cohort.config import TableConfig
 from slidemix.cohort.tables import TableLike
 from slidemix.errors import SlidemixError
-from slidemix.evaluation.comparison import compare_predictions
+from slidemix.evaluation.comparison import check_metric, compare_predictions
 from slidemix.execution.hardware import Hardware
 from slidemix.experiments.arms import Arm, Question, arms_of, questions_of
 from slidemix.experiments.config import ComparisonConfig
@@ -58,6 +58,7 @@ class Comparison:
     def run(self, folder: Folder) -> pd.DataFrame:
         """One row per task, model and metric."""
         studies = {question.name: self._study(question, folder) for question in self.questions}
+        check_metric(self.metric, [study.tasks.tasks[0] for study in studies.values()])
         hardware = Hardware(Hardware.choose(resolve(self.options).machine).device)
         predictions, costs = {}, []
         for question in self.questions:

@@ -32,6 +32,8 @@ def load_new_cases(
     """Images are embedded into `features`, within `folder`. A file that cannot be used fails alone."""
     config, reading = settings.study.table, AsTrained(run.tasks, run.record.columns, run.record.settings)
     rows = None if table is None else reading.read(table, config)
+    if rows is not None and not config.covariates:
+        config = config.replace(covariates=[name for name in run.record.settings["covariates"] if rows.find(name)])
     found = find_inputs(input, rows, settings.embedding.images.kind, folder.path)
     entries, statuses = entries_for(reading, rows, found.sources, config)
 

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pandas as pd
 
-from slidemix.evaluation.audit import subgroups
+from slidemix.evaluation.covariates import subgroups
 from slidemix.evaluation.ensemble import decide
 from slidemix.evaluation.shift import SHIFT, cohort_shift
 from slidemix.evaluation.summary import summarise
@@ -24,7 +24,8 @@ from slidemix.status import write_inputs
 
 def write_predictions(run: SavedRun, new: NewCohort, settings: Settings, folder: Folder) -> None:
     distinct_ids, cases = settings.identity.distinct_ids, [case.model_dump() for case in new.cases]
-    folder.begin(fingerprint(run.record.fingerprint, list(map(bag_name, new.bags)), cases, distinct_ids))
+    asked = [(own.risk_groups, own.horizons) for own in run.record.calibrations[0]]
+    folder.begin(fingerprint(run.record.fingerprint, list(map(bag_name, new.bags)), cases, distinct_ids, asked))
     labelled = {case.id for case in new.cases if any(case.values.get(task.label) for task in run.tasks)}
     targets = run.tasks.encode([case.values for case in new.cases]) if labelled else None
     by_fold, means = run.predict_folds(new.bags, Hardware.choose(settings.machine))
@@ -45,9 +46,10 @@ def write_predictions(run: SavedRun, new: NewCohort, settings: Settings, folder:
         write_json(folder.work / SHIFT, shift.model_dump())
         if shift.shifted:
             say(str(shift))
-    levels = subgroups(new.cases, settings.study.table.covariates)
+    named = settings.study.table.covariates or run.record.settings["covariates"]
+    covariates = subgroups(new.cases, [name for name in named if name in new.cases[0].values])
     views = [(task, run.tasks.view(task, unseen)) for task in run.tasks] if labelled else []
-    if scored := {task.label: summarise(task, own, None, levels) for task, own in views if len(own)}:
+    if scored := {task.label: summarise(task, own, None, covariates) for task, own in views if len(own)}:
         write_json(folder.work / "metrics.json", {"targets": scored, "unfamiliar": float(unseen["unfamiliar"].mean())})
     unlabelled = [case for case in new.cases if labelled and case.id not in labelled]
     notes = {file: "not scored: it has no known label" for case in unlabelled for file in case.files}
@@ -56,5 +58,8 @@ def write_predictions(run: SavedRun, new: NewCohort, settings: Settings, folder:
     write_inputs(folder.work, statuses)
     write_json(folder.work / "model.json", run.record.model_dump(mode="json", include=set(About.model_fields)))
     write_csv(folder.work / "predictions.csv", predictions.drop(columns=IDENTITY[1:]))
-    PredictedCases(run=run.path, cases=new.cases, files=new.files, pictures=new.pictures).save(folder.work, folder.path)
+    predicted = PredictedCases(
+        run=run.path, cases=new.cases, files=new.files, pictures=new.pictures, covariates=list(covariates)
+    )
+    predicted.save(folder.work, folder.path)
     folder.commit()

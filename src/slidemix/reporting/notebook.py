@@ -3,28 +3,30 @@
 from matplotlib.figure import Figure
 
 from slidemix.errors import choose
-from slidemix.plotting import drawing
 from slidemix.reporting import prose
-from slidemix.reporting.report import all_figures
-from slidemix.reporting.style import LEADING_METRICS, render
+from slidemix.reporting.blocks import Plot
+from slidemix.reporting.cohorts import Cohort, Report
+from slidemix.reporting.figures.base import for_print
+from slidemix.reporting.report import blocks_of
+from slidemix.reporting.style import render
 from slidemix.runs.results import SavedPredictions
 
 
 def named_figure(results: SavedPredictions, name: str) -> Figure:
-    with drawing():
-        return choose("figure", name, {name: figure for name, _, figure in all_figures(results)})
+    plots = {block.name: block for block in blocks_of(Report(Cohort.load(results.path))) if isinstance(block, Plot)}
+    with for_print():
+        return choose("figure", name, plots).draw()
 
 
 def summary_html(results: SavedPredictions) -> str:
-    summaries = (results.metrics or {"targets": {}})["targets"]
+    report = Report(Cohort.load(results.path))
     targets = [
         {
             "label": task.label,
             "cases": summary["cases"],
-            "metrics": {name: summary["pooled"][name] for name in LEADING_METRICS if name in summary["pooled"]},
-            "sentences": [*prose.comparisons(task, summary), *prose.cautions(task, summary)],
+            "metrics": {name: summary["pooled"][name] for name in prose.leading_metrics(task, summary)},
+            "sentences": [*prose.findings(report, task, summary), *prose.cautions(report, task, summary)],
         }
-        for task in results.tasks
-        if (summary := summaries.get(task.label))
+        for task, summary in report.cohort.targets
     ]
-    return render("summary.html", path=results.path, cases=len(results.predictions), targets=targets)
+    return render("summary.html", path=results.path, cases=len(report.cohort.predictions), targets=targets)

@@ -6,7 +6,7 @@ from slidemix.execution.hardware import Hardware
 from slidemix.explanations.cases import cohort_cases
 from slidemix.explanations.explainer import Explainer
 from slidemix.reporting.report import write_report
-from slidemix.reporting.sections import confident_errors
+from slidemix.reporting.sections.cases import confident_errors
 from slidemix.runs.run import SavedRun
 from slidemix.settings import Settings
 

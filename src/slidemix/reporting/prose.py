@@ -1,17 +1,34 @@
-"""What the report says in words: what was trained, what to beware of, and a methods paragraph."""
+"""The sentences that the report, the command line and a notebook share."""
 
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Iterable, Iterator
+
+import numpy as np
 
 from slidemix.evaluation.audit import CONTROL, PROBE
-from slidemix.evaluation.bootstrap import RESAMPLES
-from slidemix.evaluation.ood import FALSE_ALARMS
 from slidemix.learners.catalogue import learner_class
-from slidemix.reporting.style import METRIC_NAMES, with_interval
+from slidemix.reporting.blocks import Interval, PValue
+from slidemix.reporting.cohorts import Report, Summary
+from slidemix.reporting.style import LEADING_METRICS, METRIC_NAMES, with_interval
 from slidemix.runs.record import About, Record
 from slidemix.tasks.classification import Classification
-from slidemix.tasks.targets import Tasks
-from slidemix.tasks.task import Task
+from slidemix.tasks.survival import Survival
+from slidemix.tasks.targets import AnyTask
+from slidemix.tasks.task import Calibration
+
+MOST_CLASSES_IN_A_ROW = 5
+
+
+def listed(items: Iterable[str], last: str = "and") -> str:
+    *first, end = items
+    return f"{', '.join(first)} {last} {end}" if first else end
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def with_article(noun: str) -> str:
+    return f"{'an' if noun[0].lower() in 'aeiou' else 'a'} {noun}"
 
 
 def model_name(about: About) -> str:
@@ -36,113 +53,104 @@ def protocol(record: Record) -> str:
     return how + (f", repeated {settings['repeats']} times" if settings["repeats"] > 1 else "")
 
 
-def target_sentence(task: Task, counts: dict[str, int]) -> str:
+def calibrations(about: About, task: AnyTask) -> list[Calibration]:
+    """Each fold's."""
+    return [own[about.tasks.index(task)] for own in about.calibrations]
+
+
+def sensitivities(task: AnyTask) -> list[str]:
+    """The metrics that say how often each class is found. They do not depend on which other classes there are."""
     if not isinstance(task, Classification):
-        return f"“{task.label}”, as {'a measurement' if task.headline == 'r2' else 'a time to an event'}"
-    classes = ", ".join(f"{name} ({counts.get(name, 0)})" for name in task.classes)
-    return f"“{task.label}”: {classes}" + (f". The positive class is {task.classes[1]}" if task.outputs == 2 else "")
+        return []
+    return ["sensitivity", "specificity"] if task.positive else [f"sensitivity_{name}" for name in task.classes]
 
 
-def cautions(task: Task, summary: dict[str, Any]) -> Iterator[str]:
+def leading_metrics(task: AnyTask, summary: Summary) -> list[str]:
+    names = [name for name in LEADING_METRICS if name in summary["pooled"]]
+    if isinstance(task, Survival):
+        return names + [name for name in summary["pooled"] if name.startswith("auroc_at_")]
+    return names + (sensitivities(task) if task.outputs == 2 else [])
+
+
+def target_sentence(report: Report, task: AnyTask, summary: Summary) -> str:
+    table, cases = report.cohort.scored(task), counted(summary["cases"], "case")
+    if isinstance(task, Survival):
+        return f"It was scored on “{task.label}” in {cases}, with {counted(int(table['event'].sum()), 'event')}."
+    if not isinstance(task, Classification):
+        return f"It was scored on the measurement “{task.label}” in {cases}."
+    counts = table["label"].value_counts()
+    said = f"It was scored on “{task.label}” in {cases}: "
+    said += listed(f"{report.name(name)} ({counts.get(name, 0)})" for name in task.classes) + "."
+    if task.positive:
+        return f"{said} The positive class is {report.name(task.positive)}."
+    return said + " Neither class is taken as positive, so figures are given for each by name." * (task.outputs == 2)
+
+
+def lacks(report: Report, part: Summary) -> str:
+    return listed(map(report.name, part["lacks"]), "or")
+
+
+def cautions(report: Report, task: AnyTask, summary: Summary) -> Iterator[str]:
     own, metric = summary["pooled"][task.headline], METRIC_NAMES[task.headline]
-    if own["value"] is None:
+    if present := summary.get("over_present_classes"):
+        yield (
+            f"No scored case is of class {lacks(report, summary)}, so figures over all the classes are undefined. Over "
+            f"the other classes alone, {metric} is {with_interval(present[task.headline])}, which must not be set "
+            "beside a figure over all of them."
+        )
+    elif own["value"] is None:
         yield f"{metric} is undefined: the scored cases do not differ in “{task.label}”."
     elif own["low"] <= task.chance:
         yield f"The model is not measurably better than chance at “{task.label}”."
-    elif own["low"] == 1:
-        yield (
-            f"Every patient was ranked rightly, so resampling gives {metric} no interval. With {summary['patients']} "
-            "patients the true figure may well be lower."
-        )
     for name, other in summary.get("audit", {}).items():
         if other["is_shortcut"]:
             yield (
                 f"Shortcut: {name} predicts “{task.label}” about as well as the model, or better ({metric} "
                 f"{with_interval(other[task.headline])}). The model may have learned that instead of the disease."
             )
+    for name, figure in summary["pooled"].items():
+        if isinstance(task, Survival) and name.startswith("auroc_at_") and figure["value"] is None:
+            yield (
+                f"{report.title(name)} is undefined: no patient had the event by then, or none was followed that long. "
+                f"Check that --horizon is in the unit of “{task.label}”."
+            )
 
 
-def comparisons(task: Task, summary: dict[str, Any]) -> Iterator[str]:
-    for name, said in ((CONTROL, "the same base with only a new head"), (PROBE, "a linear model on the mean feature")):
+def findings(report: Report, task: AnyTask, summary: Summary) -> Iterator[str]:
+    yield from threshold(report, task, summary)
+    if analysis := summary.get("survival"):
+        score = analysis["hazard_ratios"][0]
+        if score["alone"]["value"] is not None:
+            said = f"The hazard ratio per standard deviation of the risk is {Interval(score['alone'], 2)}"
+            if "adjusted" in score and score["adjusted"]["value"] is not None:
+                said += f", and {Interval(score['adjusted'], 2)} adjusted for {listed(analysis['adjusted_for'])}"
+            yield f"{said}."
+        if test := analysis["log_rank"]:
+            yield f"The log-rank test between {len(analysis['groups'])} risk groups gives {PValue(test['p']).stated}."
+    for name, rival in ((CONTROL, "the same base with only a new head"), (PROBE, "a linear model of the mean feature")):
         lead = summary.get("audit", {}).get(name, {}).get("model_lead")
         if lead and lead["value"] is not None:
-            verdict = (
-                "better than"
-                if lead["low"] > 0
-                else "worse than"
-                if lead["high"] < 0
-                else "not measurably different from"
-            )
+            verdict = "better than" if lead["low"] > 0 else "worse than" if lead["high"] < 0 else None
             yield (
-                f"It is {verdict} {said}: the difference in {METRIC_NAMES[task.headline]} is "
-                f"{with_interval(lead, signed=True)}."
+                f"The model is {verdict or 'not measurably different from'} {rival}: the difference in "
+                f"{METRIC_NAMES[task.headline]} is {with_interval(lead, signed=True)}."
             )
 
 
-def run_cautions(about: About, unfamiliar: float) -> Iterator[str]:
-    if unfamiliar > 4 * FALSE_ALARMS:
-        yield (
-            f"{unfamiliar:.0%} of the cases are unlike the training cohort; about {FALSE_ALARMS:.0%} would be usual. "
-            "Their predictions may not hold."
-        )
-    if not isinstance(about, Record):
+def threshold(report: Report, task: AnyTask, summary: Summary | None) -> Iterator[str]:
+    """The threshold that `--sensitivity` set, its aim, and what it reached."""
+    folds = [own for own in calibrations(report.cohort.about, task) if own.threshold is not None]
+    if not (folds and isinstance(task, Classification)):
         return
-    if not about.columns["patient"] and all([case.patient] == case.files for case in about.cases):
-        yield (
-            "The table has no patient column, so each file counts as its own patient. If some share a patient, these "
-            "figures are too high."
-        )
-    for i, task in enumerate(about.tasks):
-        if isinstance(task, Classification) and not all(own[i].plausible_from for own in about.calibrations):
-            fewest = min(own[i].calibration_patients for own in about.calibrations)
-            yield (
-                f"{fewest} validation patients are too few to promise {about.settings['coverage']:.0%} coverage, "
-                f"so there every class of “{task.label}” is listed as plausible."
-            )
-
-
-def methods(about: About) -> str:
-    s, features = about.settings, about.features
-    said = []
-    if features.mpp:
-        said.append(
-            f"Tissue was cut into tiles of {features.tile_px} px at {features.mpp:g} µm/px, with "
-            f"{features.overlap:.0%} overlap."
-        )
-    if features.max_tiles:
-        unit = "cells of each folder" if features.kind == "cells" else "tiles of each slide"
-        said.append(f"An evenly spread sample of at most {features.max_tiles:,} {unit} was used.")
-    if features.icc_profile == "applied" and features.has_profile:
-        said.append("Colours were converted to sRGB by the embedded ICC profiles.")
-    if features.stain:
-        said.append(f"The stain of each slide or smear was normalised by {features.stain.capitalize()}'s method.")
-    if features.encoder:
-        instance = {"cells": "cell image", "slides": "tile", None: "instance"}[features.kind]
-        said.append(f"Each {instance} was embedded into {features.width} features with {features.encoder}.")
-    else:
-        said.append(
-            f"The files held {features.width} features per instance and recorded no encoder, so they were matched by "
-            "width alone."
-        )
-    said.append(f"One bag per {s['unit']} went to a {model_name(about)}.")
-    said.append(learner_class(s["model"]).methods(s, Tasks(about.tasks)))
-    if isinstance(about, Record):
-        said.append(
-            f"Evaluation used {protocol(about)}; no patient was on two sides of a split. Each test prediction is the "
-            "mean of "
-            f"{len(about.folds[0].members)} model(s). The stopping epoch, feature scaling, calibration and thresholds "
-            "came from "
-            "training patients only."
-        )
-    else:
-        said.append(
-            f"Each prediction is the mean of {about.models} models, trained on {about.training_patients} patients."
-        )
-    versions = ", ".join(f"{name} {version}" for name, version in about.versions.items())
-    return " ".join(
-        [
-            *said,
-            f"Intervals are 95% percentile intervals from {RESAMPLES:,} resamples of the patients. Seed {s['seed']}. "
-            f"Software: {versions}.",
-        ]
+    sought, cuts = folds[0].threshold_class, [own.threshold or 0 for own in folds]
+    name, usual = task.classes[sought], np.mean([own.prior[sought] for own in folds])
+    spread = f" on average ({min(cuts):.3f} to {max(cuts):.3f} over the folds)"
+    yield (
+        f"A threshold is in force: a case is called {report.name(name)} when its probability is at least "
+        f"{np.mean(cuts):.3f}{spread if report.cohort.record and len(cuts) > 1 else ''}; the default rule's is "
+        f"{usual:.3f}. It was set on training patients, with the aim of a sensitivity of "
+        f"{report.cohort.about.settings['sensitivity']:g} for {report.name(name)}."
     )
+    if summary:
+        found, spared = (summary["pooled"][f"sensitivity_{task.classes[c]}"] for c in (sought, 1 - sought))
+        yield f"It reached a sensitivity of {with_interval(found)}, at a specificity of {with_interval(spared)}."

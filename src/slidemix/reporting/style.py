@@ -1,16 +1,17 @@
 """What all pages share."""
 
 import base64
+from collections.abc import Callable
 from io import BytesIO
 from pathlib import Path
 from typing import Any
 
 import jinja2
-from matplotlib.figure import Figure
 from PIL import Image
 
 from slidemix.files import write_text
-from slidemix.plotting import save_figure
+from slidemix.reporting.blocks import Interval
+from slidemix.text import number
 
 METRIC_NAMES = {
     "auroc": "AUROC",
@@ -22,10 +23,11 @@ METRIC_NAMES = {
     "specificity": "Specificity",
     "ppv": "Positive predictive value",
     "npv": "Negative predictive value",
+    "average_precision": "Average precision",
     "brier": "Brier score",
     "calibration_error": "Calibration error",
-    "coverage": "True class is plausible",
-    "set_size": "Plausible classes per case",
+    "coverage": "Coverage of the prediction sets",
+    "set_size": "Classes per prediction set",
     "r2": "R²",
     "mae": "Mean absolute error",
     "correlation": "Correlation",
@@ -44,9 +46,21 @@ LEADING_METRICS = (
 )
 
 
-def embedded_svg(figure: Figure, path: Path) -> str:
-    """Save the figure, and give the address that holds it whole."""
-    save_figure(figure, path)
+def metric_title(metric: str, class_name: Callable[[str], str] = str) -> str:
+    """Also of those for one class, such as f1_tumour, and at one time, such as auroc_at_60."""
+    if metric in METRIC_NAMES:
+        return METRIC_NAMES[metric]
+    stems = METRIC_NAMES | {"f1": "F1", "coverage": "Coverage"}
+    stems |= {"observed_survival": "Observed survival", "predicted_survival": "Mean predicted survival"}
+    stem = max((stem for stem in stems if metric.startswith(f"{stem}_")), key=len, default=None)
+    if stem is None:
+        return metric
+    rest = metric.removeprefix(f"{stem}_")
+    is_time = rest.startswith("at_") and number(rest[3:]) is not None
+    return f"{stems[stem]} at {rest[3:]}" if is_time else f"{stems[stem]} for {class_name(rest)}"
+
+
+def embedded_svg(path: Path) -> str:
     return "data:image/svg+xml;base64," + base64.b64encode(path.read_bytes()).decode()
 
 
@@ -58,12 +72,7 @@ def embedded_picture(picture: Image.Image, longest_px: int) -> str:
 
 
 def with_interval(figure: dict[str, Any] | None, signed: bool = False) -> str:
-    if not figure or figure["value"] is None:
-        return "undefined"
-    value, low, high = (
-        f"{figure[key]:{'+' if signed else ''}.3f}".replace("-", "−") for key in ("value", "low", "high")
-    )
-    return f"{value} ({low} to {high})"
+    return str(Interval(figure, signed=signed)) if figure else "undefined"
 
 
 def render(template: str, **context: Any) -> str:
@@ -75,6 +84,8 @@ def render(template: str, **context: Any) -> str:
         lstrip_blocks=True,
     )
     pages.filters["interval"] = with_interval
+    pages.filters["metric"] = metric_title
+    pages.filters["kind"] = lambda value: type(value).__name__
     return pages.get_template(template).render(names=METRIC_NAMES, **context)
 
 

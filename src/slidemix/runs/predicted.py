@@ -1,4 +1,4 @@
-"""cases.json: what a folder of predictions needs in order to be explained later."""
+"""cases.json: what a folder of predictions needs in order to be explained and reported later."""
 
 from pathlib import Path
 from typing import Self
@@ -18,6 +18,7 @@ class PredictedCases(BaseModel):
     cases: list[Case]
     files: dict[str, FeatureFile]
     pictures: dict[str, Path]  # slides or cell folders, by file id
+    covariates: list[str] = []
 
     def save(self, folder: Path, home: Path) -> None:
         """`home` is where the predictions will lie."""

@@ -3,18 +3,20 @@
 from importlib.metadata import version
 from pathlib import Path
 from platform import python_version
-from typing import Any
+from typing import Any, Self
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 
 from slidemix.cohort.cases import Case
 from slidemix.cohort.folds import Fold
+from slidemix.cohort.positive import positive_by_name
 from slidemix.errors import SlidemixError
 from slidemix.features.bags import FeatureFile
 from slidemix.features.spec import FeatureSpec
 from slidemix.files import read_json, write_json
 from slidemix.learners.spec import ModelSpec
 from slidemix.runs.seen import Seen
+from slidemix.tasks.classification import Classification
 from slidemix.tasks.targets import AnyTask
 from slidemix.tasks.task import Calibration
 
@@ -35,6 +37,15 @@ class About(BaseModel):
     tasks: list[AnyTask]
     models: int
     training_patients: int
+    calibrations: list[list[Calibration]] = Field([], alias="fitted")  # per fold and task
+
+    @model_validator(mode="after")
+    def _with_positive_classes(self) -> Self:
+        """Format 1 took the last of two classes for positive. It stays so only where the words leave no doubt."""
+        for task in self.tasks if self.format_version == 1 else ():
+            if isinstance(task, Classification) and task.outputs == 2:
+                task.positive = positive_by_name(task.classes)
+        return self
 
 
 class Record(About):
@@ -43,7 +54,6 @@ class Record(About):
     encoder_revision: str | None = None
     spec: ModelSpec = Field(alias="blueprint")
     inherited: Seen  # through a base
-    calibrations: list[list[Calibration]] = Field(alias="fitted")  # per fold and task
     folds: list[Fold]
     cases: list[Case]
     files: dict[str, FeatureFile] = Field(alias="parts")

@@ -17,6 +17,9 @@ _TEXT = ("id", "fold", "patient", "group", "site", "member", "predictor")
 class Results:
     path: Path
 
+    def __fspath__(self) -> str:
+        return str(self.path)
+
     @property
     def inputs(self) -> pd.DataFrame:
         """Every file and table row, with its status."""

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Self
@@ -28,6 +28,7 @@ from slidemix.runs.record import Record
 from slidemix.runs.results import SavedPredictions
 from slidemix.runs.seen import Seen
 from slidemix.sources import Source
+from slidemix.tasks.config import SurvivalConfig
 from slidemix.tasks.targets import Tasks
 
 
@@ -66,6 +67,11 @@ class SavedRun(SavedPredictions):
             if not file.is_file():
                 raise SlidemixError(f"{file} is missing. Copy the whole run folder, or train the run again.")
         return cls(path, Tasks(record.tasks), record)
+
+    def adapted(self, config: SurvivalConfig) -> Self:
+        """The same models, giving other risk groups or horizons."""
+        calibrations = [self.tasks.adapted(own, config) for own in self.record.calibrations]
+        return replace(self, record=self.record.model_copy(update={"calibrations": calibrations}))
 
     def learner(self, member: Member, hardware: Hardware | None = None) -> Learner:
         return load_learner(member_path(self.path, member), self.record.spec, self.tasks, hardware or Hardware())

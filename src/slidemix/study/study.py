@@ -9,7 +9,7 @@ from uuid import uuid4
 import numpy as np
 
 from slidemix.cohort.cases import Case, make_cases
-from slidemix.cohort.config import FoldConfig, TableConfig
+from slidemix.cohort.config import TableConfig
 from slidemix.cohort.folds import INNER_FOLDS, Fold, make_folds, stratified_group_split
 from slidemix.cohort.matching import Entry
 from slidemix.errors import SlidemixError
@@ -56,18 +56,20 @@ class Study(Cohort):
         return stratified_group_split(self.cases, self.strata, fold.pool, INNER_FOLDS, [fold.members[0].seed])
 
 
-def fold_cases(cases: list[Case], tasks: Tasks, config: FoldConfig) -> tuple[np.ndarray, list[Fold]]:
-    """Targets and folds, having checked that each fold can be trained."""
+def fold_cases(cases: list[Case], tasks: Tasks, config: StudyConfig) -> tuple[np.ndarray, list[Fold]]:
+    """Targets and folds, having checked that each fold can be trained and calibrated."""
     targets = tasks.encode([case.values for case in cases])
-    folds = make_folds(cases, tasks.strata(targets), config)
+    folds = make_folds(cases, tasks.strata(targets), config.folds)
     for fold in folds:
         tasks.fit(targets[fold.pool])
+        rows = sorted({row for member in fold.members for row in member.validation})
+        tasks.check_calibration(targets[rows], [cases[row].group for row in rows], config.tasks)
     return targets, folds
 
 
 def rehearse(plan: Plan, config: StudyConfig) -> None:
     """Refuse whatever the table alone rules out, before hours go into the files."""
-    fold_cases(make_cases(plan.entries, config.table), plan.tasks, config.folds)
+    fold_cases(make_cases(plan.entries, config.table), plan.tasks, config)
 
 
 def spec_of(entries: Sequence[Entry], files: Mapping[str, Inspected]) -> FeatureSpec:
@@ -101,7 +103,7 @@ def load_study(plan: Plan, config: StudyConfig, scratch: Path) -> Study:
     for file in cohort.files.values():
         if file.dropped:
             inspect(Source(file.id, file.path, (file.path,)), writer, file.dropped)
-    targets, folds = fold_cases(cohort.cases, plan.tasks, config.folds)
+    targets, folds = fold_cases(cohort.cases, plan.tasks, config)
     placed = {file for fold in folds for row in fold.pool + fold.test for file in cohort.cases[row].files}
     statuses = [
         replace(own, status="skipped", reason="no split names it")

@@ -1,6 +1,6 @@
 """Making class probabilities mean what they say, from predictions for patients outside training."""
 
-from math import floor
+from math import ceil, floor
 
 import numpy as np
 from scipy.optimize import minimize
@@ -38,3 +38,8 @@ def lower_bound(scores: np.ndarray, share: float) -> float:
     """The conformal cut that a new score reaches with probability `share`; 0 if there are too few to tell."""
     rank = floor((len(scores) + 1) * (1 - share) + 1e-9)
     return float(np.sort(scores)[rank - 1]) if rank else 0.0
+
+
+def patients_needed(share: float) -> int:
+    """The fewest scores for which `lower_bound` can promise the share."""
+    return ceil(share / (1 - share) - 1e-9)

@@ -1,79 +1,77 @@
-"""Classification metrics under many weightings of the patients at once, as a bootstrap needs.
+"""The metrics of a classification, for each class and over the classes."""
 
-`weights` is R × n. Classes that a set of patients lacks are left out of macro averages; a set with a
-single class has no AUROC, balanced accuracy, macro-F1 or κ.
-"""
+from collections.abc import Sequence
 
 import numpy as np
 
-from slidemix.tasks.task import ratio
+from slidemix.tasks.weighted import Metric, binned, calibration_error, distinct, mean, ranking, ratio
 
-CALIBRATION_BINS = 10
-
-
-def binary_auroc(positive: np.ndarray, score: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    order = np.argsort(score)
-    ties = np.unique(score[order], return_index=True)[1]
-    positives = np.add.reduceat((weights * positive)[:, order], ties, axis=1)
-    negatives = np.add.reduceat((weights * ~positive)[:, order], ties, axis=1)
-    wins = (positives * (negatives.cumsum(1) - negatives / 2)).sum(1)
-    return ratio(wins, positives.sum(1) * negatives.sum(1))
-
-
-def auroc(labels: np.ndarray, p: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """With more than two classes, the mean of each against the rest."""
-    classes = [1] if p.shape[1] == 2 else range(p.shape[1])
-    return _macro(np.stack([binary_auroc(labels == c, p[:, c], weights) for c in classes], axis=1))
+ByClass = dict[str, list[Metric]]  # each metric, for each class against the rest
 
 
 def confusion(labels: np.ndarray, predicted: np.ndarray, classes: int, weights: np.ndarray) -> np.ndarray:
-    """R × true × predicted."""
-    one_hot = np.eye(classes)[predicted]
-    return np.stack([weights[:, labels == c] @ one_hot[labels == c] for c in range(classes)], axis=1)
+    """true × predicted × R."""
+    return binned(labels * classes + predicted, classes**2, weights).reshape(classes, classes, -1)
 
 
-def from_confusion(counts: np.ndarray, *, ordered: bool) -> dict[str, np.ndarray]:
-    hits, true, called = counts.diagonal(axis1=1, axis2=2), counts.sum(2), counts.sum(1)
-    several = np.where((true > 0).sum(1) > 1, 1, np.nan)
-    recall, precision = ratio(hits, true), ratio(hits, called)
-    metrics = {
-        "accuracy": ratio(hits.sum(1), true.sum(1)),
-        "balanced_accuracy": several * _macro(recall),
-        "macro_f1": several * _macro(f1(counts)),
-    }
-    if ordered:
-        grades = np.arange(counts.shape[1])
-        cost = (grades[:, None] - grades) ** 2
-        expected = np.einsum("ri,ij,rj->r", true, cost, called)
-        metrics["quadratic_kappa"] = several * (1 - ratio((counts * cost).sum((1, 2)) * true.sum(1), expected))
-    if counts.shape[1] == 2:
-        metrics |= {"sensitivity": recall[:, 1], "specificity": recall[:, 0]}
-        metrics |= {"ppv": precision[:, 1], "npv": precision[:, 0]}
-    return metrics
+def by_rank(labels: np.ndarray, p: np.ndarray, weights: np.ndarray, patients: np.ndarray) -> ByClass:
+    aurocs, precisions = zip(*(ranking(labels == c, own, weights, patients) for c, own in enumerate(p.T)), strict=True)
+    return {"auroc": list(aurocs), "average_precision": list(precisions)}
 
 
-def f1(counts: np.ndarray) -> np.ndarray:
-    return ratio(2 * counts.diagonal(axis1=1, axis2=2), counts.sum(2) + counts.sum(1))
+def by_count(labels: np.ndarray, predicted: np.ndarray, counts: np.ndarray, patients: np.ndarray) -> ByClass:
+    true, called, everyone = counts.sum(1), counts.sum(0), counts.sum((0, 1))
+    each: ByClass = {"sensitivity": [], "specificity": [], "ppv": [], "f1": []}
+    for c in range(len(counts)):
+        hits, others = counts[c, c], everyone - true[c]
+        of_class, so_called, of_others = (distinct(patients[own]) for own in (labels == c, predicted == c, labels != c))
+        each["sensitivity"].append(Metric(ratio(hits, true[c]), of_class))
+        each["specificity"].append(Metric(1 - ratio(called[c] - hits, others), of_others).unless(not of_others))
+        each["ppv"].append(Metric(ratio(hits, called[c]), so_called))
+        each["f1"].append(Metric(ratio(2 * hits, true[c] + called[c]), 0.75 * (of_class + so_called)))
+    return each
 
 
-def confidence_and_outcome(labels: np.ndarray, p: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The probability whose calibration is judged: the positive class's, or else the likeliest class's."""
-    return (p[:, 1], labels == 1) if p.shape[1] == 2 else (p.max(1), labels == p.argmax(1))
+def macro(each: Sequence[Metric]) -> Metric:
+    """The mean over classes, which is only as sure as the smallest of them allow."""
+    typical = np.mean([max(own.patients, 1) ** -2.0 for own in each]) ** -0.5
+    values = np.mean([own.values for own in each], axis=0)
+    return Metric(values, max(2, np.sqrt(len(each))) * typical, smooth=each[0].smooth)
 
 
-def calibration(labels: np.ndarray, p: np.ndarray, weights: np.ndarray) -> dict[str, np.ndarray]:
-    confidence, outcome = confidence_and_outcome(labels, p)
-    bins = np.eye(CALIBRATION_BINS)[np.minimum(confidence * CALIBRATION_BINS, CALIBRATION_BINS - 1).astype(int)]
-    squared = ((p - np.eye(p.shape[1])[labels]) ** 2).sum(1) / (2 if p.shape[1] == 2 else 1)
+def quadratic_kappa(counts: np.ndarray, patients: np.ndarray) -> Metric:
+    grades = np.arange(len(counts))
+    cost = (grades[:, None] - grades) ** 2
+    expected = (counts.sum(1) * (cost @ counts.sum(0))).sum(0)
+    values = 1 - ratio(np.tensordot(cost, counts) * counts.sum((0, 1)), expected)
+    return Metric(values, distinct(patients), least=-1, smooth=True)
+
+
+def confidence_and_outcome(labels: np.ndarray, p: np.ndarray, of: int = 1) -> tuple[np.ndarray, np.ndarray]:
+    """The probability whose calibration is judged: with two classes that of class `of`, else the likeliest's."""
+    return (p[:, of], labels == of) if p.shape[1] == 2 else (p.max(1), labels == p.argmax(1))
+
+
+def of_probabilities(
+    labels: np.ndarray, p: np.ndarray, of: int, weights: np.ndarray, patients: np.ndarray
+) -> dict[str, Metric]:
+    most = 1 if p.shape[1] == 2 else 2
+    squared = ((p - np.eye(p.shape[1])[labels]) ** 2).sum(1) * most / 2
     return {
-        "brier": mean(squared, weights),
-        "calibration_error": ratio(np.abs(weights @ (bins * (outcome - confidence)[:, None])).sum(1), weights.sum(1)),
+        "brier": Metric(mean(squared, weights), distinct(patients), most=most, smooth=True),
+        "calibration_error": calibration_error(*confidence_and_outcome(labels, p, of), weights, patients),
     }
 
 
-def mean(values: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    return ratio(weights @ values, weights.sum(1))
-
-
-def _macro(values: np.ndarray) -> np.ndarray:
-    return ratio(np.nansum(values, axis=1), np.isfinite(values).sum(1))
+def of_sets(
+    labels: np.ndarray, plausible: np.ndarray, weights: np.ndarray, patients: np.ndarray
+) -> tuple[dict[str, Metric], list[Metric]]:
+    """Of the prediction sets: their coverage and size, and their coverage of each class."""
+    classes, covered = plausible.shape[1], plausible[np.arange(len(labels)), labels]
+    missed, held = binned(labels + classes * covered, 2 * classes, weights).reshape(2, classes, -1)
+    overall = {
+        "coverage": Metric(mean(covered, weights), distinct(patients)),
+        "set_size": Metric(mean(plausible.sum(1), weights), distinct(patients), least=1, most=classes),
+    }
+    each = zip(ratio(held, held + missed), range(classes), strict=True)
+    return overall, [Metric(values, distinct(patients[labels == c])) for values, c in each]

@@ -1,19 +1,22 @@
 """Classes, and grades."""
 
-from collections.abc import Mapping
-from typing import Any, ClassVar, Literal
+from collections.abc import Mapping, Sequence
+from math import floor
+from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
 import pandas as pd
+from pydantic import Field
 from scipy.special import softmax
 from torch import Tensor
 from torch.nn.functional import cross_entropy, one_hot
 
 from slidemix.errors import SlidemixError, some
 from slidemix.tasks import class_metrics
-from slidemix.tasks.calibration import fit_rescaling, lower_bound, rescaled
+from slidemix.tasks.calibration import fit_rescaling, lower_bound, patients_needed, rescaled
 from slidemix.tasks.config import TaskConfig
 from slidemix.tasks.task import Calibration, TargetStats, Task
+from slidemix.tasks.weighted import Metric, distinct, patient_numbers, ranking, ratio
 from slidemix.text import spelling_key
 
 
@@ -26,7 +29,8 @@ class Classification(Task):
     kind: Literal["classification", "ordinal"] = "classification"
     classes: list[str]
     ordered: bool = False
-    positive: str | None = None  # the last of two classes, where the user or the words leave no doubt
+    positive: str | None = None  # one of two classes, where the user or the words leave no doubt
+    unscored: list[str] = Field([], exclude=True)  # left out of means over the classes
 
     headline: ClassVar[str] = "auroc"
     chance: ClassVar[float] = 0.5
@@ -34,6 +38,11 @@ class Classification(Task):
     @property
     def outputs(self) -> int:
         return len(self.classes)
+
+    @property
+    def focus(self) -> int:
+        """Of two classes, the one whose probability is ranked and checked for calibration."""
+        return self.classes.index(self.positive) if self.positive else 1
 
     def encode(self, values: Mapping[str, str]) -> tuple[float, float]:
         keys, key = list(map(spelling_key, self.classes)), spelling_key(values.get(self.label, ""))
@@ -65,19 +74,36 @@ class Classification(Task):
     def estimate(self, logits: np.ndarray, stats: TargetStats) -> np.ndarray:
         return softmax(logits.astype(float) + np.log(stats.prior), axis=1)
 
+    def check_calibration(self, targets: np.ndarray, config: TaskConfig) -> None:
+        if not (aim := config.sensitivity) or self.outputs != 2:
+            return
+        if not self.positive:
+            raise SlidemixError(f"--sensitivity needs a positive class of {self.label!r}. Train with --positive.")
+        found = int((self.strata(targets) == self.focus).sum())
+        if aim > (most := found / (found + 1)) + 1e-9:
+            needs = f"needs {patients_needed(aim)}" if aim < 1 else "cannot be promised by any number of"
+            raise SlidemixError(
+                f"--sensitivity {aim:g} {needs} patients of class {self.positive!r} to set the threshold on, and there "
+                f"are only {found} for that. Aim at {floor(100 * most) / 100:g} or less, or leave --sensitivity out."
+            )
+
     def calibrate(
         self, estimates: np.ndarray, targets: np.ndarray, stats: TargetStats, config: TaskConfig
     ) -> Calibration:
+        self.check_calibration(targets, config)
         labels = self.strata(targets)
         slope, offsets = fit_rescaling(estimates, labels, np.array(stats.prior))
         calibration = Calibration(
             prior=stats.prior, slope=slope, offsets=offsets.tolist(), calibration_patients=len(labels)
         )
         p = self.calibrated(estimates, calibration)
-        calibration.plausible_from = lower_bound(p[np.arange(len(p)), labels], config.coverage)
+        own = [p[labels == c, c] for c in range(self.outputs)]
+        calibration.plausible_from = [lower_bound(scores, config.coverage) for scores in own]
         if config.sensitivity and self.outputs == 2:
-            positives = p[labels == 1, 1]
-            calibration.threshold = lower_bound(positives, config.sensitivity) or float(positives.min(initial=1))
+            # The default rule calls a class from its training share upwards. Whoever it finds is still found.
+            by_default = stats.prior[self.focus] * (1 - 1e-9)
+            calibration.threshold = min(lower_bound(own[self.focus], config.sensitivity), by_default)
+            calibration.threshold_class = self.focus
         return calibration
 
     def calibrated(self, estimates: np.ndarray, calibration: Calibration) -> np.ndarray:
@@ -89,7 +115,8 @@ class Classification(Task):
     def columns(self, estimates: np.ndarray, calibration: Calibration) -> dict[str, Any]:
         predicted = (estimates / calibration.prior).argmax(1)
         if calibration.threshold is not None:
-            predicted = (estimates[:, 1] >= calibration.threshold).astype(int)
+            sought = calibration.threshold_class
+            predicted = np.where(estimates[:, sought] >= calibration.threshold, sought, 1 - sought)
         plausible = estimates >= calibration.plausible_from
         plausible[np.arange(len(estimates)), predicted] = True
         names = np.array(self.classes, dtype=object)
@@ -101,21 +128,52 @@ class Classification(Task):
 
     def arrays(self, table: pd.DataFrame) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """True and predicted class indices, and probabilities."""
-        labels, predicted = (pd.Index(self.classes).get_indexer(table[name]) for name in ("label", "predicted"))
-        return labels, predicted, table[[f"p_{name}" for name in self.classes]].to_numpy(float)
+        index = {name: i for i, name in enumerate(self.classes)}
+        labels, predicted = (np.array([index[x] for x in table[name].tolist()], int) for name in ("label", "predicted"))
+        return labels, predicted, np.column_stack([table[f"p_{name}"].to_numpy(float) for name in self.classes])
 
-    def metrics(self, table: pd.DataFrame, weights: np.ndarray) -> dict[str, np.ndarray]:
-        labels, predicted, p = self.arrays(table)
-        counts = class_metrics.confusion(labels, predicted, self.outputs, weights)
-        plausible = np.array([[f";{name};" in f";{cell};" for name in self.classes] for cell in table["plausible"]])
-        return {
-            "auroc": class_metrics.auroc(labels, p, weights),
-            **class_metrics.from_confusion(counts, ordered=self.ordered),
-            **class_metrics.calibration(labels, p, weights),
-            "coverage": class_metrics.mean(plausible[np.arange(len(p)), labels], weights),
-            "set_size": class_metrics.mean(plausible.sum(1), weights),
-            **{f"f1_{name}": f1 for name, f1 in zip(self.classes, class_metrics.f1(counts).T, strict=True)},
+    def lacking(self, table: pd.DataFrame) -> list[str]:
+        present = {*table["label"].tolist(), *self.unscored}
+        return [name for name in self.classes if name not in present]
+
+    def without(self, classes: Sequence[str]) -> Self:
+        return self.model_copy(update={"unscored": list(classes)}) if self.outputs - len(classes) > 1 else self
+
+    def _over_classes(self, each: Sequence[Metric]) -> Metric:
+        return class_metrics.macro([m for name, m in zip(self.classes, each, strict=True) if name not in self.unscored])
+
+    def measure_headline(self, table: pd.DataFrame, weights: np.ndarray) -> Metric:
+        (labels, _, p), patients = self.arrays(table), patient_numbers(table)
+        if self.outputs == 2:
+            return ranking(labels == self.focus, p[:, self.focus], weights, patients)[0]
+        return self._over_classes(class_metrics.by_rank(labels, p, weights, patients)["auroc"])
+
+    def measure(self, table: pd.DataFrame, weights: np.ndarray) -> dict[str, Metric]:
+        """Where a class is lacking, figures over the classes, or of one against the rest, are undefined."""
+        (labels, predicted, p), patients = self.arrays(table), patient_numbers(table)
+        counts, partial = class_metrics.confusion(labels, predicted, self.outputs, weights), bool(self.lacking(table))
+        cells = table["plausible"].tolist()
+        plausible = np.array([[f";{name};" in f";{cell};" for name in self.classes] for cell in cells])
+        each = class_metrics.by_rank(labels, p, weights, patients)
+        each |= class_metrics.by_count(labels, predicted, counts, patients)
+        of_sets, each["coverage"] = class_metrics.of_sets(labels, plausible, weights, patients)
+        metrics = {
+            "auroc": each["auroc"][self.focus] if self.outputs == 2 else self._over_classes(each["auroc"]),
+            "accuracy": Metric(ratio(counts.trace(), counts.sum((0, 1))), distinct(patients)),
+            "balanced_accuracy": self._over_classes(each["sensitivity"]),
+            "macro_f1": self._over_classes(each["f1"]).unless(partial),
         }
+        if self.ordered:
+            metrics["quadratic_kappa"] = class_metrics.quadratic_kappa(counts, patients).unless(partial)
+        if self.positive:
+            metrics |= {name: each[name][self.focus] for name in ("sensitivity", "specificity", "ppv")}
+            metrics |= {"npv": each["ppv"][1 - self.focus], "average_precision": each["average_precision"][self.focus]}
+        metrics |= class_metrics.of_probabilities(labels, p, self.focus, weights, patients) | of_sets
+        for name in ("auroc", "specificity", "average_precision"):
+            each[name] = [own.unless(partial) for own in each[name]]
+        if self.outputs == 2:  # these would repeat the other class's
+            del each["auroc"], each["specificity"]
+        return metrics | {f"{n}_{c}": m for n, own in each.items() for c, m in zip(self.classes, own, strict=True)}
 
     def directions(self, pushes: np.ndarray) -> dict[str, np.ndarray]:
         return dict(zip(self.classes, pushes.T - pushes.mean(1), strict=True))

@@ -1,16 +1,31 @@
 """What kind of thing a label is, and how a probability becomes a call."""
 
-from typing import ClassVar
+from typing import Annotated, ClassVar
 
-from slidemix.config import Config, Names, option
+from pydantic import PositiveFloat
+
+from slidemix.config import REPEATED, Config, Names, option
 
 
-class TaskConfig(Config):
+class SurvivalConfig(Config):
+    title: ClassVar[str] = "Survival"
+
+    risk_groups: int | None = option(
+        None, "How many risk groups, cut at quantiles of the training patients' risks.", shown="2", ge=2, le=10
+    )
+    horizon: Annotated[list[PositiveFloat], REPEATED] = option(
+        [], "Give each patient's chance of survival at this time, in the label's unit. Repeat it for several."
+    )
+
+
+class TaskConfig(SurvivalConfig):
     title: ClassVar[str] = "Task"
 
     task: Names = option(["classification"], "classification, ordinal, regression or survival: one, or one per label.")
     positive: str | None = option(None, "Of two classes, the one that sensitivity is about.", shown="if its name tells")
     sensitivity: float | None = option(
-        None, "With two classes, predict at the threshold that gives this sensitivity, such as 0.95.", gt=0, le=1
+        None, "Lower the threshold to find this share of the positive class, such as 0.95.", gt=0, le=1
     )
-    coverage: float = option(0.95, "How often a prediction set holds the true class.", advanced=True, gt=0.5, lt=1)
+    coverage: float = option(
+        0.95, "How often a prediction set holds the true class, for each class.", advanced=True, gt=0.5, lt=1
+    )

@@ -7,9 +7,11 @@ import numpy as np
 import pandas as pd
 from torch import Tensor
 
-from slidemix.tasks.class_metrics import mean
-from slidemix.tasks.task import Calibration, TargetStats, Task, ratio
+from slidemix.tasks.task import Calibration, TargetStats, Task
+from slidemix.tasks.weighted import Metric, distinct, mean, patient_numbers, ratio
 from slidemix.text import number
+
+LARGE_ERROR = 3  # times the typical one. Errors have no bound, so this stands in for the worst that a patient could add
 
 
 class Regression(Task):
@@ -46,7 +48,7 @@ class Regression(Task):
     def columns(self, estimates: np.ndarray, calibration: Calibration) -> dict[str, Any]:
         return {"predicted": estimates[:, 0]}
 
-    def metrics(self, table: pd.DataFrame, weights: np.ndarray) -> dict[str, np.ndarray]:
+    def measure(self, table: pd.DataFrame, weights: np.ndarray) -> dict[str, Metric]:
         true, predicted = table["label"].to_numpy(float), table["predicted"].to_numpy(float)
         true, predicted, unit = true - true.mean(), predicted - true.mean(), true.std() or 1.0
 
@@ -54,8 +56,11 @@ class Regression(Task):
             return (mean(a * b, weights) - mean(a, weights) * mean(b, weights)) / unit**2
 
         spreads = np.sqrt(np.abs(covariance(true, true) * covariance(predicted, predicted)))
+        r2 = 1 - ratio(mean((true - predicted) ** 2, weights) / unit**2, covariance(true, true))
+        correlation = ratio(covariance(true, predicted), np.where(spreads > 1e-7, spreads, 0))
+        patients, large = distinct(patient_numbers(table)), LARGE_ERROR * np.sqrt(np.mean((true - predicted) ** 2))
         return {
-            "r2": 1 - ratio(mean((true - predicted) ** 2, weights) / unit**2, covariance(true, true)),
-            "mae": mean(np.abs(true - predicted), weights),
-            "correlation": ratio(covariance(true, predicted), np.where(spreads > 1e-7, spreads, 0)),
+            "r2": Metric(r2, patients / 2, least=1 - (large / unit) ** 2, smooth=True),
+            "mae": Metric(mean(np.abs(true - predicted), weights), patients, most=large, smooth=True),
+            "correlation": Metric(correlation, patients / 2, least=-1, smooth=True),
         }

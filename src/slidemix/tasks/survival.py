@@ -11,12 +11,16 @@ from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits
 
 from slidemix.errors import SlidemixError
-from slidemix.tasks.config import TaskConfig
-from slidemix.tasks.task import Calibration, TargetStats, Task, ratio
+from slidemix.tasks.config import SurvivalConfig, TaskConfig
+from slidemix.tasks.survival_curves import fit_curve, survival_at
+from slidemix.tasks.survival_metrics import at_horizon, c_index
+from slidemix.tasks.task import Calibration, TargetStats, Task
+from slidemix.tasks.weighted import Metric, patient_numbers
 from slidemix.text import number
 
 INTERVALS = 4
-CHUNK_EVENTS = 512
+RISK_QUANTILES = np.linspace(0, 1, 61)  # which holds the cuts of two to six groups exactly
+SURVIVAL_AT = "survival_at_"
 
 
 class Survival(Task):
@@ -61,32 +65,102 @@ class Survival(Task):
         hazards = expit(logits.astype(float) + stats.prior[INTERVALS:])
         return 1 - np.cumprod(1 - hazards, axis=1).mean(1, keepdims=True)
 
+    def check_calibration(self, targets: np.ndarray, config: TaskConfig) -> None:
+        self._check_horizons(config, targets[:, 0].max(initial=0))
+        if config.horizon and not targets[:, 1].any():
+            raise SlidemixError("--horizon needs events among the patients who calibrate the model, and there is none.")
+
+    def _check_horizons(self, config: SurvivalConfig, followed_until: float) -> None:
+        if (latest := max(config.horizon, default=0)) > followed_until:
+            raise SlidemixError(
+                f"--horizon {latest:g} lies beyond the follow-up of the patients who calibrate the model, which ends "
+                f"at {followed_until:g}. Give an earlier time, in the unit of {self.label!r}."
+            )
+
     def calibrate(
         self, estimates: np.ndarray, targets: np.ndarray, stats: TargetStats, config: TaskConfig
     ) -> Calibration:
-        return Calibration(prior=stats.prior, threshold=float(np.median(estimates)), calibration_patients=len(targets))
+        self.check_calibration(targets, config)
+        calibration = Calibration(
+            prior=stats.prior,
+            calibration_patients=len(targets),
+            risk_quantiles=np.quantile(estimates[:, 0], RISK_QUANTILES).tolist(),
+            curve=fit_curve(estimates[:, 0], targets[:, 0], targets[:, 1] == 1) if targets[:, 1].any() else None,
+        )
+        return self.adapted(calibration, config)
+
+    def adapted(self, calibration: Calibration, config: SurvivalConfig) -> Calibration:
+        """With the risk groups and horizons that are asked for, which need no new fit."""
+        groups, curve = config.risk_groups or calibration.risk_groups, calibration.curve
+        if (config.horizon and not curve) or (groups != 2 and not calibration.risk_quantiles):
+            raise SlidemixError(
+                "This run holds too little for --horizon or --risk-groups: an earlier slidemix trained it, or no "
+                "event calibrated it. Train it again, or leave them out."
+            )
+        self._check_horizons(config, curve.followed_until if curve else 0)
+        horizons = sorted(set(config.horizon)) or calibration.horizons
+        return calibration.model_copy(update={"risk_groups": groups, "horizons": horizons})
+
+    def calibrated(self, estimates: np.ndarray, calibration: Calibration) -> np.ndarray:
+        """The risk, then the probability of survival at each horizon."""
+        risk, curve = estimates[:, 0], calibration.curve
+        return np.column_stack([risk, *(survival_at(curve, risk, time) for time in calibration.horizons if curve)])
 
     def truth_columns(self, targets: np.ndarray) -> dict[str, Any]:
         return {"label": targets[:, 0], "event": np.where(np.isnan(targets[:, 0]), np.nan, targets[:, 1])}
 
     def columns(self, estimates: np.ndarray, calibration: Calibration) -> dict[str, Any]:
-        high = estimates[:, 0] > (0.5 if calibration.threshold is None else calibration.threshold)
-        return {"risk": estimates[:, 0], "risk_group": np.where(high, "high", "low")}
+        risk, names = estimates[:, 0], np.array(group_names(calibration.risk_groups))
+        survival = zip(calibration.horizons, estimates.T[1:], strict=True)
+        return {
+            "risk": risk,
+            "risk_group": names[np.searchsorted(risk_cuts(calibration), risk)],
+            **{f"{SURVIVAL_AT}{horizon:.10g}": values for horizon, values in survival},
+        }
 
-    def metrics(self, table: pd.DataFrame, weights: np.ndarray) -> dict[str, np.ndarray]:
-        """Harrell's C."""
-        time, event, risk = (table[name].to_numpy(float) for name in ("label", "event", "risk"))
-        concordant, comparable = np.zeros(len(weights)), np.zeros(len(weights))
-        died = np.flatnonzero(event)
-        for first in np.split(died, range(CHUNK_EVENTS, len(died), CHUNK_EVENTS)):
-            outlived = (time[:, None] > time[first]) | ((time[:, None] == time[first]) & (event[:, None] == 0))
-            agrees = outlived * (1 + np.sign(risk[first] - risk[:, None])) / 2
-            concordant += (weights @ agrees * weights[:, first]).sum(1)
-            comparable += (weights @ outlived.astype(float) * weights[:, first]).sum(1)
-        return {"c_index": ratio(concordant, comparable)}
+    def arrays(self, table: pd.DataFrame) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Times, whether each ended in the event, and risks."""
+        return table["label"].to_numpy(float), table["event"].to_numpy(float) == 1, table["risk"].to_numpy(float)
+
+    def measure_headline(self, table: pd.DataFrame, weights: np.ndarray) -> Metric:
+        return c_index(*self.arrays(table), weights, patient_numbers(table))
+
+    def measure(self, table: pd.DataFrame, weights: np.ndarray) -> dict[str, Metric]:
+        metrics, (time, event, _) = {"c_index": self.measure_headline(table, weights)}, self.arrays(table)
+        for horizon in horizons_of(table):
+            survival = table[SURVIVAL_AT + horizon].to_numpy(float)
+            own = at_horizon(float(horizon), time, event, survival, weights, patient_numbers(table))
+            metrics |= {f"{name}_at_{horizon}": metric for name, metric in own.items()}
+        return metrics
 
     def directions(self, pushes: np.ndarray) -> dict[str, np.ndarray]:
         return {"risk": pushes[:, 0]}
+
+
+def horizons_of(table: pd.DataFrame) -> list[str]:
+    return [name.removeprefix(SURVIVAL_AT) for name in table if name.startswith(SURVIVAL_AT)]
+
+
+def group_names(count: int) -> list[str]:
+    between = ["intermediate"] if count == 3 else [f"intermediate {i}" for i in range(1, count - 1)]
+    return ["low", *between, "high"]
+
+
+def groups_among(table: pd.DataFrame) -> list[str]:
+    """The risk groups that hold a case, from the lowest."""
+    return sorted(set(table["risk_group"]), key=lambda name: (name != "low", name == "high", name))
+
+
+def one_per_patient(table: pd.DataFrame) -> pd.DataFrame:
+    """Curves and tests count patients. One who has several cases is given the case with the highest risk."""
+    return table.sort_values("risk", kind="stable").drop_duplicates("patient", keep="last").sort_index()
+
+
+def risk_cuts(calibration: Calibration) -> list[float]:
+    if not calibration.risk_quantiles:
+        return [0.5 if calibration.threshold is None else calibration.threshold]
+    shares = np.arange(1, calibration.risk_groups) / calibration.risk_groups
+    return np.interp(shares, RISK_QUANTILES, calibration.risk_quantiles).tolist()
 
 
 def _exposure(targets: Tensor, ends: Tensor) -> tuple[Tensor, Tensor]:

@@ -12,6 +12,7 @@ from torch import Tensor
 
 from slidemix.errors import SlidemixError
 from slidemix.tasks.classification import Classification
+from slidemix.tasks.config import SurvivalConfig, TaskConfig
 from slidemix.tasks.regression import Regression
 from slidemix.tasks.survival import Survival
 from slidemix.tasks.task import Calibration, TargetStats
@@ -51,6 +52,23 @@ class Tasks:
             if not known(targets, i).any():
                 raise SlidemixError(f"A fold has no training patient with a value of {task.label!r}. Check the column.")
         return [task.fit(targets[known(targets, i), i]) for i, task in enumerate(self)]
+
+    def check_calibration(self, targets: np.ndarray, patients: Sequence[str], config: TaskConfig) -> None:
+        """Refuse, before any training, what a fold's validation cases cannot support."""
+        self._refuse_stray_options(config)
+        for i, task in enumerate(self):
+            own = pd.DataFrame(targets[:, i]).assign(patient=list(patients)).dropna().drop_duplicates()
+            task.check_calibration(own[[0, 1]].to_numpy(), config)
+
+    def adapted(self, calibrations: Sequence[Calibration], config: SurvivalConfig) -> list[Calibration]:
+        """A fold's calibrations, with the risk groups and horizons that a prediction asks for."""
+        self._refuse_stray_options(config)
+        each = zip(self, calibrations, strict=True)
+        return [task.adapted(own, config) if isinstance(task, Survival) else own for task, own in each]
+
+    def _refuse_stray_options(self, config: SurvivalConfig) -> None:
+        if (config.horizon or config.risk_groups) and not any(isinstance(task, Survival) for task in self):
+            raise SlidemixError("--horizon and --risk-groups belong to a model of --task survival. Leave them out.")
 
     def loss(self, logits: Tensor, targets: Tensor, stats: Sequence[TargetStats], balanced: bool) -> Tensor:
         """Per bag: the mean over tasks, to which a missing label adds nothing."""

@@ -10,6 +10,7 @@ from pydantic import BaseModel
 from torch import Tensor
 
 from slidemix.tasks.config import TaskConfig
+from slidemix.tasks.weighted import Metric
 
 
 class TargetStats(BaseModel):
@@ -18,24 +19,39 @@ class TargetStats(BaseModel):
     prior: list[float]  # class shares; a measurement's mean and spread; the edges of time intervals
 
 
+class SurvivalCurve(BaseModel):
+    """A patient's cumulative hazard is the baseline's, times a power of what their risk implies."""
+
+    slope: float
+    times: list[float]
+    hazards: list[float]
+    followed_until: float
+
+
 class Calibration(TargetStats):
     """And what it takes from the predictions for the fold's validation patients."""
 
+    calibration_patients: int = 0
     slope: float = 1.0
     offsets: list[float] = []
-    plausible_from: float = 0.0  # the least probability of a plausible class
-    threshold: float | None = None  # on the positive class's probability, or on risk
-    calibration_patients: int = 0
+    plausible_from: list[float] | float = 0.0  # each class's least probability in a set; format 1 has one for all
+    threshold: float | None = None  # on the probability of `threshold_class`; format 1 also has one on risk
+    threshold_class: int = 1
+    risk_quantiles: list[float] = []  # evenly spaced, from the least to the greatest
+    risk_groups: int = 2
+    curve: SurvivalCurve | None = None
+    horizons: list[float] = []
 
     @classmethod
     def average(cls, folds: Sequence[Self]) -> Self:
         """For deciding on the mean of several folds' calibrated estimates."""
-        thresholds = [fold.threshold for fold in folds if fold.threshold is not None]
-        return cls(
-            prior=np.mean([fold.prior for fold in folds], axis=0).tolist(),
-            plausible_from=float(np.mean([fold.plausible_from for fold in folds])),
-            threshold=float(np.mean(thresholds)) if thresholds else None,
-        )
+
+        def mean(name: str) -> Any:
+            values = [value for fold in folds if (value := getattr(fold, name)) not in (None, [])]
+            return np.mean(np.broadcast_arrays(*values), axis=0).tolist() if values else getattr(folds[0], name)
+
+        shared = folds[0].model_dump(include={"threshold_class", "risk_groups", "horizons"})
+        return cls(**shared, **{n: mean(n) for n in ("prior", "plausible_from", "threshold", "risk_quantiles")})
 
 
 class Task(BaseModel, ABC):
@@ -73,6 +89,10 @@ class Task(BaseModel, ABC):
     def estimate(self, logits: np.ndarray, stats: TargetStats) -> np.ndarray:
         """n × k values that can be averaged over models."""
 
+    def check_calibration(self, targets: np.ndarray, config: TaskConfig) -> None:
+        """Refuse what these calibration patients, a row each, cannot support."""
+        return
+
     def calibrate(
         self, estimates: np.ndarray, targets: np.ndarray, stats: TargetStats, config: TaskConfig
     ) -> Calibration:
@@ -90,13 +110,23 @@ class Task(BaseModel, ABC):
         """The task's columns of predictions.csv, from calibrated estimates."""
 
     @abstractmethod
+    def measure(self, table: pd.DataFrame, weights: np.ndarray) -> dict[str, Metric]:
+        """Each metric under each of R weightings of the table's n rows. The first weighting is the observed one."""
+
+    def measure_headline(self, table: pd.DataFrame, weights: np.ndarray) -> Metric:
+        return self.measure(table, weights)[self.headline]
+
     def metrics(self, table: pd.DataFrame, weights: np.ndarray) -> dict[str, np.ndarray]:
-        """Each metric under each of R weightings of the table's n rows; NaN where it is undefined."""
+        return {name: metric.values for name, metric in self.measure(table, weights).items()}
+
+    def lacking(self, table: pd.DataFrame) -> list[str]:
+        """The classes without which the table's overall figures cannot be set beside another table's."""
+        return []
+
+    def without(self, classes: Sequence[str]) -> Self:
+        """The task as scored on cases that are of none of these classes."""
+        return self
 
     def directions(self, pushes: np.ndarray) -> dict[str, np.ndarray]:
         """What instances are evidence for, from how far each moves each logit: N × outputs."""
         return {self.label: pushes[:, 0]}
-
-
-def ratio(above: np.ndarray, below: np.ndarray) -> np.ndarray:
-    return np.divide(above, below, out=np.full(np.broadcast(above, below).shape, np.nan), where=below > 1e-12)

@@ -1,0 +1,44 @@
+"""The columns of `--covariates`, as measurements or as categories."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+
+from slidemix.cohort.cases import Case
+from slidemix.cohort.labels import usual_spellings
+from slidemix.cohort.missing import reads_as_missing
+from slidemix.text import natural_order, number
+
+MOST_LEVELS = 10  # a column of more numbers than this is a measurement
+
+
+def subgroups(cases: Sequence[Case], covariates: Sequence[str]) -> pd.DataFrame:
+    """A column for each covariate and a row for each case's id, NaN where a value is missing."""
+    columns = {name: typed([case.values.get(name, "") for case in cases]) for name in covariates}
+    return pd.DataFrame(columns, index=range(len(cases))).set_axis([case.id for case in cases])
+
+
+def typed(values: Sequence[str]) -> pd.Series:
+    """Floats for a measurement; else categories, each in its usual spelling."""
+    usual = usual_spellings(value for value in values if value and not reads_as_missing(value))
+    numbers = {value: number(value) for value in usual}
+    if len(usual) > MOST_LEVELS and None not in numbers.values():
+        return pd.Series([numbers.get(value) for value in values], dtype=float)
+    return pd.Series([usual.get(value) for value in values], dtype=object)
+
+
+def is_measurement(values: pd.Series) -> bool:
+    return values.dtype == float
+
+
+def levels(values: pd.Series) -> pd.Series:
+    """Each case's level, or "" for none. A measurement is cut at its median."""
+    if not is_measurement(values):
+        return values.fillna("")
+    cut = values.median()
+    return values.map(lambda x: "" if np.isnan(x) else f"above {cut:g}" if x > cut else f"up to {cut:g}")
+
+
+def in_order(names: pd.Series) -> list[str]:
+    return sorted(set(names.dropna()) - {""}, key=lambda name: (natural_order(name), name))

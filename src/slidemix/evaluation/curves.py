@@ -1,0 +1,39 @@
+"""The points of the curves that scikit-learn does not give."""
+
+import warnings
+from collections.abc import Sequence
+
+import numpy as np
+from scipy.stats import CensoredData, ecdf
+from sklearn.metrics import roc_curve
+
+
+def net_benefit(positive: np.ndarray, p: np.ndarray, thresholds: np.ndarray) -> np.ndarray:
+    """Of acting on everyone whose probability reaches the threshold: true positives less weighted false ones."""
+    true, false = ((own >= thresholds[:, None]).sum(1) / len(p) for own in (p[positive], p[~positive]))
+    return true - false * thresholds / (1 - thresholds)
+
+
+def mean_roc(classes: Sequence[tuple[np.ndarray, np.ndarray]]) -> tuple[np.ndarray, np.ndarray]:
+    """The mean of several classes' curves, whose area is the mean of their areas."""
+    curves = [roc_curve(positive, p)[:2] for positive, p in classes]
+    if len(curves) == 1:
+        return curves[0]
+    corners = np.unique(np.concatenate([x for x, _ in curves]))
+    x = np.stack([corners - 1e-9, corners], axis=1).ravel()  # both ends of each upright step
+    return x, np.mean([np.interp(x, *curve) for curve in curves], axis=0)
+
+
+def kaplan_meier(time: np.ndarray, event: np.ndarray) -> tuple[np.ndarray, ...]:
+    """From time 0: times, survival, and the log-log limits of its 95% band, which are NaN at 0 and 1."""
+    curve = ecdf(CensoredData.right_censored(time, ~event)).sf
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", RuntimeWarning)
+        band = curve.confidence_interval(method="log-log")
+    return np.r_[0, curve.quantiles], *(np.r_[1, own.probabilities] for own in (curve, band.low, band.high))
+
+
+def median_follow_up(time: np.ndarray, event: np.ndarray) -> float | None:
+    """By the reverse Kaplan–Meier method."""
+    times, followed, *_ = kaplan_meier(time, ~event)
+    return float(times[followed <= 0.5][0]) if followed[-1] <= 0.5 else None

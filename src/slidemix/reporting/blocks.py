@@ -1,0 +1,88 @@
+"""What a section is made of. The page, the workbook and the figure files are all written from these."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from matplotlib.figure import Figure
+
+
+@dataclass(frozen=True)
+class Interval:
+    """A cell with a figure and its 95% interval. The workbook gives it three columns."""
+
+    estimate: Mapping[str, Any]
+    digits: int = 3
+    signed: bool = False
+    missing: str = "undefined"
+
+    def number(self, key: str) -> str:
+        value = self.estimate[key]
+        return self.missing if value is None else f"{value:{'+' * self.signed}.{self.digits}f}".replace("-", "−")
+
+    @property
+    def limits(self) -> str:
+        is_known = any(self.estimate[key] is not None for key in ("value", "low", "high"))
+        return f"({self.number('low')} to {self.number('high')})" if is_known else ""
+
+    def __str__(self) -> str:
+        return f"{self.number('value')} {self.limits}".strip()
+
+
+@dataclass(frozen=True)
+class PValue:
+    value: float | None
+
+    def __str__(self) -> str:
+        if self.value is None:
+            return ""
+        return "< 0.001" if self.value < 0.001 else f"{self.value:.{3 if self.value < 0.1 else 2}f}"
+
+    @property
+    def stated(self) -> str:
+        return f"P {self}" if str(self).startswith("<") else f"P = {self}"
+
+
+Cell = str | int | float | Interval | PValue
+
+
+@dataclass(frozen=True)
+class Heading:
+    text: str
+    level: int = 2
+
+
+@dataclass(frozen=True)
+class Text:
+    text: str
+    style: Literal["", "quiet", "caution"] = ""
+
+
+@dataclass(frozen=True)
+class Cards:
+    figures: Mapping[str, Interval]
+
+
+@dataclass(frozen=True)
+class Table:
+    name: str  # of its sheet in the workbook
+    caption: str
+    header: Sequence[str]
+    rows: Sequence[Sequence[Cell]]
+    sortable: bool = False
+
+
+@dataclass(frozen=True)
+class Plot:
+    name: str  # of its files, and for `run.plot`
+    caption: str
+    draw: Callable[[], Figure]
+
+
+@dataclass(frozen=True)
+class Pictures:
+    load: Callable[[], Sequence[tuple[str, str]]]  # each picture's address, from `embedded_picture`, and caption
+    style: Literal["wide", "masks"] = "wide"
+
+
+Block = Heading | Text | Cards | Table | Plot | Pictures

@@ -1,0 +1,43 @@
+"""From `--class-names` to the name that each class is shown under."""
+
+import re
+from collections.abc import Sequence
+
+from slidemix.errors import SlidemixError, some, unknown
+from slidemix.tasks.classification import Classification
+from slidemix.tasks.targets import Tasks
+from slidemix.text import spelling_key, tidy
+
+
+def display_names(tasks: Tasks, given: Sequence[str]) -> dict[str, str]:
+    """`given` pairs classes with names, or lists a name for each class of the one label that has classes."""
+    lists = [task.classes for task in tasks if isinstance(task, Classification)]
+    classes = [name for own in lists for name in own]
+    if given and not classes:
+        raise SlidemixError("--class-names needs a label that has classes. Leave it out.")
+    names: dict[str, str] = {}
+    for old, new in _pairs(given, lists):
+        if not (meant := [name for name in classes if spelling_key(name) == spelling_key(old)]):
+            raise SlidemixError(f"--class-names: {unknown('class', tidy(old), classes)}")
+        if not tidy(new) or names.get(meant[0], tidy(new)) != tidy(new):
+            raise SlidemixError(f"--class-names must give {meant[0]!r} one name.")
+        names |= dict.fromkeys(meant, tidy(new))
+    for own in lists:
+        if len({names.get(name, name) for name in own}) < len(own):
+            raise SlidemixError(f"--class-names would show two of {some(own)} under one name. Give each its own.")
+    return names
+
+
+def _pairs(given: Sequence[str], lists: list[list[str]]) -> list[tuple[str, str]]:
+    if given and not any("=" in text for text in given):
+        names = given[0].split(",") if len(given) == 1 else given
+        if len(lists) > 1 or len(names) != len(lists[0]):
+            raise SlidemixError(
+                f"--class-names cannot tell which name is whose. Pair them, as {lists[0][0]}=Name; "
+                f"the classes are {some(name for own in lists for name in own)}."
+            )
+        return list(zip(lists[0], names, strict=True))
+    # A name may hold commas, and a class, such as >=2, an equals sign.
+    known = "|".join(re.escape(name) for own in lists for name in sorted(own, key=len, reverse=True))
+    pair = re.compile(rf"\s*({known}|[^=,]*)\s*=(.*?)(?:,(?=\s*(?:{known}|[^=,]*)\s*=)|$)", re.IGNORECASE | re.DOTALL)
+    return [found for text in given for found in pair.findall(text) or [(text, "")]]

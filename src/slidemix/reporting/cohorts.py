@@ -1,0 +1,156 @@
+"""What a report is about: a folder of results, any others that it is set beside, and the names to show."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from slidemix.cohort.cases import Case
+from slidemix.errors import SlidemixError
+from slidemix.evaluation.audit import audit
+from slidemix.evaluation.covariates import subgroups
+from slidemix.evaluation.summary import summarise
+from slidemix.files import read_json
+from slidemix.reporting.class_names import display_names
+from slidemix.reporting.config import ReportConfig
+from slidemix.reporting.style import metric_title
+from slidemix.runs import predicted
+from slidemix.runs.record import About, Record
+from slidemix.runs.results import SavedPredictions
+from slidemix.runs.run import SavedRun
+from slidemix.tasks.targets import AnyTask, Tasks
+from slidemix.text import file_name
+
+Summary = dict[str, Any]  # one label's part of metrics.json
+
+
+@dataclass(frozen=True)
+class Cohort:
+    """The held-out patients of a run, or those whom `predict` was given."""
+
+    results: SavedPredictions
+    about: About
+    title: str
+    cases: Sequence[Case]
+    covariate_names: Sequence[str]
+    is_outdated: bool  # whether 0.1.0 worked out its metrics.json
+
+    @classmethod
+    def load(cls, folder: Path) -> "Cohort":
+        if not (folder / "model.json").exists():
+            run = SavedRun.load(folder)
+            record = run.record
+            return cls(run, record, "Internal", record.cases, record.settings["covariates"], record.format_version == 1)
+        about = About.model_validate(read_json(folder / "model.json"))
+        results = SavedPredictions(folder, Tasks(about.tasks))
+        if (folder / predicted.NAME).exists():
+            saved = predicted.PredictedCases.load(folder)
+            return cls(results, about, folder.name, saved.cases, saved.covariates, is_outdated=False)
+        ids = results.predictions["id"]
+        cases = [Case(id=id, patient=id, group=id, site="", files=[id], values={}) for id in ids]
+        return cls(results, about, folder.name, cases, [], is_outdated=True)
+
+    @property
+    def record(self) -> Record | None:
+        return self.about if isinstance(self.about, Record) else None
+
+    @cached_property
+    def predictions(self) -> pd.DataFrame:
+        return self.results.predictions
+
+    @cached_property
+    def inputs(self) -> pd.DataFrame:
+        return self.results.inputs
+
+    @cached_property
+    def covariates(self) -> pd.DataFrame:
+        return subgroups(self.cases, self.covariate_names)
+
+    @cached_property
+    def unseen(self) -> pd.DataFrame:
+        """The predictions for cases that the models did not train on, with each one's patient and site."""
+        who = pd.DataFrame([case.model_dump(include={"id", "patient", "group", "site"}) for case in self.cases])
+        table = self.predictions.merge(who, on="id").assign(repeat=0)
+        return table[~table["in_training"]] if "in_training" in table else table
+
+    def scored(self, task: AnyTask) -> pd.DataFrame:
+        return self.results.tasks.view(task, self.unseen)
+
+    @cached_property
+    def metrics(self) -> dict[str, Any]:
+        metrics = self.results.metrics or {"targets": {}}
+        if self.is_outdated:  # its intervals were too narrow, and its macro averages over differing classes
+            scored = [task for task in self.about.tasks if task.label in metrics["targets"]]
+            metrics["targets"] = {task.label: self._summarised_again(task) for task in scored}
+        return metrics
+
+    def _summarised_again(self, task: AnyTask) -> Summary:
+        if not self.record:
+            return summarise(task, self.scored(task), None, self.covariates)
+        by_fold, by_predictor = (
+            self.results.tasks.view(task, self.results.table(f"{name}_predictions.csv"))
+            for name in ("fold", "baseline")
+        )
+        others = dict(list(by_predictor.groupby("predictor", sort=False)))
+        model = others.pop("model")
+        return summarise(task, model, by_fold, self.covariates) | {"audit": audit(task, model, others)}
+
+    @property
+    def targets(self) -> list[tuple[AnyTask, Summary]]:
+        """The tasks that were scored."""
+        summaries = self.metrics["targets"]
+        return [(task, summaries[task.label]) for task in self.about.tasks if task.label in summaries]
+
+
+@dataclass(frozen=True)
+class Report:
+    cohort: Cohort
+    others: Sequence[Cohort] = ()
+    names: Mapping[str, str] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, folder: Path, config: ReportConfig) -> "Report":
+        cohort = Cohort.load(folder)
+        return cls(cohort, list(_beside(cohort, config.with_)), display_names(cohort.results.tasks, config.class_names))
+
+    @property
+    def cohorts(self) -> list[Cohort]:
+        return [self.cohort, *self.others]
+
+    def name(self, of_class: str) -> str:
+        return self.names.get(of_class, of_class)
+
+    def title(self, metric: str) -> str:
+        return metric_title(metric, self.name)
+
+    def file(self, task: AnyTask, name: str) -> str:
+        """A name for a task's figure or table, which says whose it is where there are several tasks."""
+        return f"{file_name(task.label)}-{name}" if len(self.cohort.about.tasks) > 1 else name
+
+
+def _beside(cohort: Cohort, folders: Sequence[Path]) -> Iterator[Cohort]:
+    paths = dict.fromkeys(folder.resolve() for folder in folders)
+    titles = {cohort.title.casefold()}
+    for path in paths:
+        if not (path / "model.json").is_file() or path == cohort.results.path.resolve():
+            raise SlidemixError(
+                f"--with {path} is not another cohort's folder of predictions. Give the --out of `predict`. "
+                "To set two models side by side, use `compare`."
+            )
+        other = Cohort.load(path)
+        if other.about.fingerprint != cohort.about.fingerprint:
+            raise SlidemixError(
+                f"--with {path} was scored by another model, so it does not validate this one. "
+                "Score it again with this one, using `predict`."
+            )
+        if not other.targets:
+            raise SlidemixError(
+                f"--with {path} has no scored case. Give `predict` a --table with the labels of patients whom the "
+                "model was not trained on."
+            )
+        longer = ("/".join(path.parts[-depth:]) for depth in range(1, len(path.parts) + 1))
+        titles.add((title := next(own for own in longer if own.casefold() not in titles)).casefold())
+        yield replace(other, title=title)

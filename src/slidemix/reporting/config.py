@@ -1,0 +1,31 @@
+"""What a report shows besides its own folder."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any, ClassVar
+
+from pydantic import BeforeValidator
+
+from slidemix.config import REPEATED, Config, option
+
+
+def _paths(value: Any) -> Any:
+    """What `predict` returns stands for its folder."""
+    each = value if isinstance(value, list | tuple) else [value]
+    return [os.fspath(own) if isinstance(own, os.PathLike) else own for own in each]
+
+
+def _pairs(value: Any) -> Any:
+    return [f"{old}={new}" for old, new in value.items()] if isinstance(value, Mapping) else value
+
+
+class ReportConfig(Config):
+    title: ClassVar[str] = "Report"
+
+    with_: Annotated[list[Path], REPEATED, BeforeValidator(_paths)] = option(
+        [], "A folder that `predict` scored, to set beside this cohort. Repeat it for several."
+    )
+    class_names: Annotated[list[str], REPEATED, BeforeValidator(_pairs)] = option(
+        [], "Names to show for the classes, as IDC=Ductal,ILC=Lobular."
+    )

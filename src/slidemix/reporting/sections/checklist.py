@@ -1,0 +1,110 @@
+"""The items of TRIPOD+AI: what the run can say to each, and which are left to the authors."""
+
+from collections.abc import Callable, Iterator
+
+from slidemix.reporting.blocks import Block, Heading, Table
+from slidemix.reporting.cohorts import Report, Summary
+from slidemix.reporting.prose import counted, listed
+from slidemix.reporting.references import Citations
+from slidemix.reporting.sections import methods
+from slidemix.reporting.style import METRIC_NAMES, with_interval
+from slidemix.tasks.classification import Classification
+from slidemix.tasks.targets import AnyTask
+
+ITEMS = (
+    "1 Title; 2 Abstract; 3a Clinical context and rationale; 3b Target population and intended use; "
+    "3c Known health inequalities; 4 Objectives; 5a Sources of data; 5b Dates of the data; 6a Setting and centres; "
+    "6b Eligibility; 6c Treatments received; 7 Preparation and quality checks of the data; "
+    "8a Outcome and time horizon; 8b Who assessed the outcome; 8c Blinding of the outcome; 9a Choice of predictors; "
+    "9b Definition of predictors; 9c Who assessed the predictors; 10 Sample size; 11 Missing data; "
+    "12a How the data were used and partitioned; 12b Handling of predictors; 12c Model type, building and internal "
+    "validation; 12d Heterogeneity between clusters; 12e Measures of performance; 12f Model updating; "
+    "12g How predictions were calculated; 13 Class imbalance; 14 Fairness; 15 Model output and thresholds; "
+    "16 Differences between training and evaluation data; 17 Ethical approval; 18a Funding; 18b Conflicts of interest; "
+    "18c Protocol; 18d Registration; 18e Data sharing; 18f Code sharing; 19 Patient and public involvement; "
+    "20a Flow of participants; 20b Characteristics of participants; 20c Comparison with the development data; "
+    "21 Participants and events in each analysis; 22 Model specification; 23a Performance with intervals; "
+    "23b Results on heterogeneity; 24 Results of model updating; 25 Interpretation; 26 Limitations; "
+    "27a Poor or missing input in use; 27b Expertise needed of users; 27c Next steps"
+)
+# The run knows the facts of these, and only the authors the reasons or circumstances.
+PARTLY = {"6a", "7", "8a", "9a", "9b", "10", "14", "16", "18f", "27a"}
+
+
+def checklist(report: Report) -> Iterator[Block]:
+    answers, rows = _answers(report) | _results(report), []
+    for number, topic in (item.split(" ", 1) for item in ITEMS.split("; ")):
+        status = "Partly answered: the authors complete it" if number in PARTLY else "Answered by the run"
+        answer = answers.get(number, "")
+        rows.append([number, topic, status if answer else "For the authors to fill in", answer])
+    yield Heading("TRIPOD+AI checklist")
+    caption = "The items of TRIPOD+AI, with what the run can say to each. Topics are shortened: see the statement."
+    yield Table("TRIPOD+AI", caption, ["Item", "Topic", "Status", "What the run says"], rows)
+
+
+def _answers(report: Report) -> dict[str, str]:
+    cohort, about = report.cohort, report.cohort.about
+    sites, statuses = {case.site for case in cohort.cases} - {""}, cohort.inputs["status"].value_counts()
+    classified = [task for task in about.tasks if isinstance(task, Classification)]
+    features, uncited = " ".join(methods.features(about)), Citations(silent=True)
+    patients = f"{counted(about.training_patients, 'patient')} were available for training."
+    return {
+        "6a": f"The patients came from {counted(len(sites), 'site')}." if sites else "",
+        "7": "Every file was checked before use, and files with the same content were kept on one side of each split. "
+        f"Of the inputs, {statuses.get('failed', 0)} failed.",
+        "8a": f"The outcome was read from {listed(f'the column “{task.label}”' for task in about.tasks)}.",
+        "9a": "All of the encoder's features were used, with no selection.",
+        "9b": features,
+        "10": f"{patients} The run made no calculation of the sample size.",
+        "11": "Cases without a file or a label were left out, and no label was imputed. The flow diagram counts them, "
+        "and the table of characteristics counts missing covariates.",
+        "12a": " ".join(methods.validation(report)),
+        "12b": features,
+        "12c": " ".join(methods.model(about, uncited)),
+        "12d": "Performance was estimated for each site, and within sites." if sites and cohort.targets else "",
+        "12e": " ".join(dict.fromkeys(methods.statistics(report, uncited))),
+        "12g": "A prediction is the mean of the calibrated outputs of models that never saw the patient.",
+        "13": "Probabilities were calibrated to the classes' shares among the training patients, and the predicted "
+        "class does not favour a common one. Methods says whether training weighted the classes."
+        if classified
+        else "The outcome has no classes.",
+        "14": f"Performance is given by {listed(cohort.covariates)}." if len(cohort.covariates.columns) else "",
+        "15": " ".join(dict.fromkeys(s for task in about.tasks for s in methods.outputs(report, task, uncited)))
+        or "The model gives a number.",
+        "18f": f"The analysis used slidemix {about.versions['slidemix']}. The run's run.json holds every setting.",
+        "22": "The run's run.json and its folder models hold the whole model, and “slidemix predict” applies it.",
+        "27a": "An unreadable file fails by name, and a case unlike the training cohort is marked out of distribution.",
+    }
+
+
+def _results(report: Report) -> dict[str, str]:
+    scored = [(cohort, task, summary) for cohort in report.cohorts for task, summary in cohort.targets]
+    external = [own for own in report.cohorts if not own.record and len(own.unseen)]
+
+    def each(say: Callable[[AnyTask, Summary], str]) -> str:
+        return " ".join(
+            f"{cohort.title}, {task.label}: {said}." for cohort, task, s in scored if (said := say(task, s))
+        )
+
+    return {
+        "16": " ".join(
+            f"In “{own.title}”, {own.unseen['unfamiliar'].mean():.0%} of the cases are out of distribution."
+            for own in external
+        ),
+        "20a": "See the flow diagram under Patients.",
+        "20b": "See the table of characteristics under Patients.",
+        "20c": "The table of characteristics has each cohort." if report.others and report.cohort.record else "",
+        "21": each(
+            lambda _, summary: (
+                counted(summary["patients"], "patient")
+                + (f" with {counted(summary['survival']['events'], 'event')}" if "survival" in summary else "")
+                + " were scored"
+            )
+        ),
+        "23a": each(lambda task, s: f"{METRIC_NAMES[task.headline]} {with_interval(s['pooled'][task.headline])}"),
+        "23b": each(
+            lambda task, s: (
+                f"{METRIC_NAMES[task.headline]} within sites {with_interval(s['within_site'])}" if s["sites"] else ""
+            )
+        ),
+    }

@@ -1,0 +1,138 @@
+"""The methods, written from what the run did."""
+
+import re
+from collections.abc import Iterator
+
+from slidemix.evaluation.bootstrap import RESAMPLES
+from slidemix.learners.catalogue import learner_class
+from slidemix.reporting import prose
+from slidemix.reporting.blocks import Block, Heading, Text
+from slidemix.reporting.cohorts import Report, Summary
+from slidemix.reporting.prose import counted, listed
+from slidemix.reporting.references import Citations
+from slidemix.runs.record import About, Record
+from slidemix.tasks.classification import Classification
+from slidemix.tasks.survival import Survival, horizons_of
+from slidemix.tasks.targets import AnyTask, Tasks
+
+
+def methods(report: Report) -> Iterator[Block]:
+    about, cite = report.cohort.about, Citations()
+    versions = ", ".join(f"{name} {version}" for name, version in about.versions.items())
+    paragraphs = [
+        [*features(about), *model(about, cite), *validation(report)],
+        [sentence for task in about.tasks for sentence in outputs(report, task, cite)],
+        [
+            *statistics(report, cite),
+            f"The random seed was {about.settings['seed']}, and the software was {versions}.",
+            f"The checklist below follows TRIPOD+AI{cite('tripod')}.",
+        ],
+    ]
+    yield Heading("Methods")
+    yield from (Text(" ".join(dict.fromkeys(filter(None, sentences)))) for sentences in paragraphs if sentences)
+    yield Heading("References", 3)
+    yield from (Text(reference, "quiet") for reference in cite.listing())
+
+
+def features(about: About) -> Iterator[str]:
+    own = about.features
+    if own.mpp:
+        overlap = f"{own.overlap:.0%}" if own.overlap else "no"
+        yield f"Tissue was cut into tiles of {own.tile_px} px at {own.mpp:g} µm/px, with {overlap} overlap."
+    if own.max_tiles:
+        unit = "cells of each folder" if own.kind == "cells" else "tiles of each slide"
+        yield f"An evenly spread sample of at most {own.max_tiles:,} {unit} was used."
+    if own.icc_profile == "applied" and own.has_profile:
+        yield "Colours were converted to sRGB by the embedded ICC profiles."
+    if own.stain:
+        yield f"The stain of each slide or smear was normalised by {own.stain.capitalize()}'s method."
+    if own.encoder:
+        instance = {"cells": "cell image", "slides": "tile", None: "instance"}[own.kind]
+        yield f"Each {instance} was embedded into {own.width} features with {own.encoder}."
+    else:
+        yield f"The files held {own.width} features per instance, and did not record which encoder made them."
+
+
+def model(about: About, cite: Citations) -> Iterator[str]:
+    s = about.settings
+    sources = [*re.findall(r"\w+", s["model"]), *["cls-tuning"] * bool(isinstance(about, Record) and about.spec.tuning)]
+    name = prose.with_article(prose.model_name(about))
+    yield f"The instances of each {s['unit']} formed one bag, which went to {name}{cite(*sources)}."
+    yield learner_class(s["model"]).methods(s, Tasks(about.tasks))
+
+
+def validation(report: Report) -> Iterator[str]:
+    about, record = report.cohort.about, report.cohort.record
+    if record:
+        yield f"It was tested on {prose.protocol(record)}, and no patient was on two sides of a split."
+        if (members := len(record.folds[0].members)) > 1:
+            yield f"Each test prediction is the mean of {members} models."
+        yield "Everything that was fitted or chosen, calibration and thresholds included, used training patients only."
+    if external := [own.title for own in report.cohorts if not own.record]:
+        yield (
+            f"Each prediction in {listed(f'“{title}”' for title in external)} is the mean of "
+            f"{counted(about.models, 'model')}, trained on {counted(about.training_patients, 'patient')}."
+        )
+
+
+def outputs(report: Report, task: AnyTask, cite: Citations) -> Iterator[str]:
+    folds, s = prose.calibrations(report.cohort.about, task), report.cohort.about.settings
+    if isinstance(task, Classification):
+        yield "Probabilities were calibrated on validation patients, with one slope and an offset for each class."
+        if folds and folds[0].threshold is not None:
+            sought = report.name(task.classes[folds[0].threshold_class])
+            yield (
+                f"A case was called {sought} from a threshold that was set on validation patients to find "
+                f"{100 * s['sensitivity']:g}% of that class."
+            )
+        else:
+            yield "A case was given the class whose probability was highest relative to its share in training."
+        whom = "each class" if folds and isinstance(folds[0].plausible_from, list) else "all patients together"
+        yield f"Conformal prediction sets{cite('conformal')} were fitted to cover {100 * s['coverage']:g}% of {whom}."
+    elif isinstance(task, Survival):
+        yield "The risk came from a proportional-odds model over four intervals that held equally many events."
+        groups = folds[0].risk_groups if folds else 2
+        yield f"Patients were put into {groups} risk groups at quantiles of the validation patients' risks."
+        if folds and folds[0].horizons:
+            yield (
+                f"Probabilities of survival came from a Cox model{cite('cox')} of the validation patients' risks, with "
+                "Breslow's baseline hazard."
+            )
+
+
+def statistics(report: Report, cite: Citations) -> Iterator[str]:
+    if not report.cohort.targets:
+        return
+    yield (
+        f"The 95% intervals of metrics come from {RESAMPLES:,} Bayesian bootstrap resamples of the patients"
+        f"{cite('bootstrap')}. The lower limit allows for one more patient who is predicted badly and the upper for "
+        f"one who is predicted well, which for a proportion gives the Clopper–Pearson interval{cite('binomial')}."
+    )
+    for task, summary in report.cohort.targets:
+        if isinstance(task, Classification):
+            if task.outputs > 2:
+                yield "With several classes, AUROC is the mean of each class against the rest."
+            yield f"Net benefit was assessed with decision curves{cite('decision curves')}."
+        elif isinstance(task, Survival):
+            yield from _survival(summary, horizons_of(report.cohort.scored(task)), cite)
+        if others := summary.get("audit"):
+            yield (
+                f"The model was compared with simpler predictors on the same folds ({listed(others)}) by two-sided "
+                "paired tests on the same resamples, with no adjustment for multiple testing."
+            )
+
+
+def _survival(summary: Summary, horizons: list[str], cite: Citations) -> Iterator[str]:
+    adjusted_for = summary["survival"]["adjusted_for"]
+    yield f"Discrimination was measured by Harrell's C-index{cite('c-index')}."
+    if horizons:
+        yield (
+            f"At {listed(horizons)}, the time-dependent AUROC{cite('time-dependent auroc')}, the Brier score"
+            f"{cite('censored brier')} and the calibration error were weighted by the inverse probability of censoring."
+        )
+    yield "Risk groups were compared by Kaplan–Meier curves with log-log bands, and by the log-rank test."
+    yield (
+        f"Hazard ratios, with Wald intervals, came from Cox models{cite('cox')} with Efron's handling of ties"
+        + (f", alone and adjusted for {listed(adjusted_for)} in complete cases." if adjusted_for else ".")
+    )
+    yield f"Proportional hazards were tested on Schoenfeld residuals against the rank of time{cite('schoenfeld')}."

@@ -1,0 +1,91 @@
+"""Who was studied: a flow diagram of exclusions, the cohort's characteristics, and the inputs that were left out."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator
+from functools import partial
+
+import pandas as pd
+
+from slidemix.reporting.blocks import Block, Heading, Plot, Table, Text
+from slidemix.reporting.cohorts import Cohort, Report
+from slidemix.reporting.figures.flow import Box, flow_figure
+from slidemix.reporting.prose import MOST_CLASSES_IN_A_ROW, counted, listed
+from slidemix.reporting.sections.characteristics import characteristics
+from slidemix.tasks.classification import Classification
+from slidemix.tasks.survival import Survival
+from slidemix.tasks.targets import AnyTask
+from slidemix.text import file_name
+
+MOST_LISTED_INPUTS = 2000
+# The reasons of inputs.csv name ids, which have no place in a paper's figure.
+KINDS_OF_REASON = {
+    "no file has|row has no id": "Table row without a file",
+    "no row has": "File without a table row",
+    "normal": "Normal tissue",
+    "not among --classes": "Label outside the classes studied",
+    "label|missing": "Label missing",
+    "no patient": "Patient missing",
+    "same content|repeats|other folders|cop(y|ies)": "Duplicate",
+    "no split": "In no split",
+    "not read as": "Not a slide, cell or feature file",
+}
+
+
+def patients(report: Report) -> Iterator[Block]:
+    yield Heading("Patients")
+    for cohort in report.cohorts:
+        name = "flow" if cohort is report.cohort else f"flow-{file_name(cohort.title)}"
+        whose = f" in the cohort “{cohort.title}”" if report.others else ""
+        yield Plot(name, f"The flow of inputs and patients{whose}.", partial(flow_figure, list(_flow(report, cohort))))
+    yield characteristics(report)
+    inputs = report.cohort.inputs
+    counts, noted = inputs["status"].value_counts(), inputs[inputs["reason"] != ""].sort_values("status", kind="stable")
+    yield Text(
+        f"Of the inputs, {counts.get('used', 0)} were used, {counts.get('skipped', 0)} were skipped and "
+        f"{counts.get('failed', 0)} failed. inputs.csv lists every file and table row."
+    )
+    if len(noted):
+        caption = "Inputs that were left out, or that carry a note."
+        caption += f" {len(noted) - MOST_LISTED_INPUTS} more are in inputs.csv." * (len(noted) > MOST_LISTED_INPUTS)
+        rows = noted[["id", "status", "reason", "row"]].head(MOST_LISTED_INPUTS).to_numpy().tolist()
+        yield Table("Inputs", caption, ["Id", "Status", "Reason", "Table row"], rows, sortable=True)
+
+
+def _kind_of(status: str, reason: str) -> str:
+    kinds = (kind for pattern, kind in KINDS_OF_REASON.items() if re.search(pattern, re.sub("'.*'", "", reason)))
+    return "Could not be read or processed" if status == "failed" else next(kinds, "Other reasons")
+
+
+def _flow(report: Report, cohort: Cohort) -> Iterator[Box]:
+    inputs, unit = cohort.inputs, cohort.about.settings["unit"]
+    out = inputs[inputs["status"] != "used"]
+    reasons = Counter(map(_kind_of, out["status"], out["reason"]))
+    yield Box([f"{counted(len(inputs), 'input')} considered", "Each file, and each table row without one"])
+    yield Box([f"{len(out):,} excluded", *(f"{kind}: {n:,}" for kind, n in reasons.most_common())], left_out=True)
+    rows = {row for fold in cohort.record.folds for row in fold.pool + fold.test} if cohort.record else None
+    used = [case for row, case in enumerate(cohort.cases) if rows is None or row in rows]
+    yield Box(
+        [f"{counted(len({case.patient for case in used}), 'patient')}, {counted(len(inputs) - len(out), 'file')}"]
+    )
+    scored = pd.concat([cohort.unseen[:0], *(cohort.scored(task)[["id", "patient"]] for task, _ in cohort.targets)])
+    unscored = {
+        "Used for training only": len(used) - len(cohort.predictions),
+        "In the training cohort": len(cohort.predictions) - len(cohort.unseen),
+        "Label missing": len(cohort.unseen) - scored["id"].nunique(),
+    }
+    if not cohort.targets:
+        return
+    if total := sum(unscored.values()):
+        yield Box([f"{counted(total, unit)} not scored", *(f"{why}: {n:,}" for why, n in unscored.items() if n)], True)
+    slides = f" ({counted(scored['id'].nunique(), 'slide')})" if unit == "slide" else ""
+    details = [_outcomes(report, task, cohort.scored(task)) for task, _ in cohort.targets]
+    yield Box([f"{counted(scored['patient'].nunique(), 'patient')} scored{slides}", *details])
+
+
+def _outcomes(report: Report, task: AnyTask, table: pd.DataFrame) -> str:
+    if isinstance(task, Classification) and task.outputs <= 2 * MOST_CLASSES_IN_A_ROW:
+        counts = table["label"].value_counts()
+        return f"{task.label}: " + listed(f"{report.name(name)} ({counts.get(name, 0):,})" for name in task.classes)
+    events = f", {counted(int(table['event'].sum()), 'event')}" if isinstance(task, Survival) else ""
+    return f"{task.label}: {counted(len(table), 'case')}{events}"
