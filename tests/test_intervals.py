@@ -90,7 +90,7 @@ def test_the_paired_test_of_accuracy_is_mcnemars_exact_one(only_ours, only_their
     ours, theirs = with_errors(40, range(only_ours)), with_errors(40, range(20, 20 + only_theirs))
     test = paired_test(draws(ours)["accuracy"], draws(theirs)["accuracy"])
     exact = binomtest(only_ours, only_ours + only_theirs).pvalue if only_theirs else 1
-    assert test["p"] == pytest.approx(exact, rel=0.1, abs=0.01)
+    assert test["p"] == pytest.approx(exact, abs=0.1 * exact**0.5)  # three standard errors of resampling
     assert (test["low"] > 0) == (exact < 0.05) and test["low"] < test["high"]
 
 
