@@ -20,6 +20,7 @@ nav:
       - out-of-distribution.md
       - explanations.md
       - viewer.md
+      - atlas.md
       - clusters.md
       - python.md
       - extending.md

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import slidemix
-from slidemix.runs.run import Run
+from slidemix.api.results import Run
 
 TASKS = {  # the folder and the label
     "lung": ("tcga/lung", "subtype"),

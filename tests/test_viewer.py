@@ -91,6 +91,8 @@ def test_a_slide_has_its_scores_scale_navigator_and_mask(slides, slide_viewer, v
     low, middle, high = (float(tick.replace("−", "-")) for tick in page.locator(".ticks span").all_inner_texts())
     assert -low == high > middle == 0
 
+    page.fill("#opacity", "1")
+    [red] = colours_at(page, (x, y))
     page.locator("#strip-cards a").first.click()
     page.wait_for_url(re.compile("row=.*zoom="))
     assert [float(shown(page, "s0-3")[axis]) for axis in "xy"] == pytest.approx([x, y], abs=1)
@@ -100,8 +102,6 @@ def test_a_slide_has_its_scores_scale_navigator_and_mask(slides, slide_viewer, v
     assert float(said["Evidence for pos"]) == pytest.approx(scores["evidence_pos"], rel=0.02)
     assert float(said["Attention"][:-1]) == pytest.approx(12 * scores["attention"], abs=0.06)
     page.mouse.move(0, 0)
-    page.fill("#opacity", "1")
-    [red] = colours_at(page, (x, y))
     page.keyboard.press("h")
     expect(page.locator(".scores canvas")).to_have_count(0)
     assert red[0] > red[2] + 40 and colours_at(page, (x, y))[0] == pytest.approx(PURPLE, abs=30)
@@ -110,7 +110,7 @@ def test_a_slide_has_its_scores_scale_navigator_and_mask(slides, slide_viewer, v
     page.mouse.click(navigator["x"] + 0.25 * navigator["width"], navigator["y"] + 0.75 * navigator["height"])
     assert [float(shown(page, "s0-3")[axis]) for axis in "xy"] == pytest.approx([64, 144], abs=4)
     page.check("#mask")
-    expect(page.locator("#legend")).to_contain_text("Tissue")
+    expect(page.locator("#legend")).to_contain_text("Not tissue")
     page.wait_for_function("() => document.querySelector('img.mask')?.naturalWidth == 256")
 
 
@@ -119,7 +119,7 @@ def test_similar_tiles_lead_to_other_patients_lesions(slides, slide_viewer, visi
     page.locator("#strip-cards a").first.click()
     page.click("#find-similar")
     expect(page.locator("#strip-cards a")).to_have_count(24)
-    found = page.locator("#strip-cards a span:not(.quiet)").all_inner_texts()
+    found = page.locator("#strip-cards .quiet").all_inner_texts()
     assert set(found[:8]) == set(slides.table.query("diagnosis == 'pos' and slide != 's0-3'")["slide"])
     page.locator("#strip-cards a").first.click()
     place, planted = shown(page, found[0]), slides.table.set_index("slide").loc[found[0]]

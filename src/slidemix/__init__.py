@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from slidemix.api.demo import demo
     from slidemix.api.embed import embed
     from slidemix.api.explain import explain
+    from slidemix.api.explore import explore
     from slidemix.api.models import build_model, load
     from slidemix.api.predict import predict
     from slidemix.api.report import report
@@ -30,6 +31,7 @@ __all__ = [
     "demo",
     "embed",
     "explain",
+    "explore",
     "load",
     "predict",
     "report",

@@ -11,7 +11,8 @@ from pydantic import ValidationError
 from pydantic.fields import FieldInfo
 from pydantic_core import to_jsonable_python
 
-from slidemix.cohort.config import FoldConfig, TableConfig
+from slidemix.atlas.config import AtlasConfig, AtlasFolderConfig
+from slidemix.cohort.config import FoldConfig, SeedConfig, TableConfig
 from slidemix.config import Config, option
 from slidemix.encoders.config import EncoderConfig, WeightsConfig
 from slidemix.errors import SlidemixError, choose, unknown
@@ -50,15 +51,19 @@ class Settings(GeneralConfig):
     analysis: AnalysisConfig
     pictures: PictureConfig
     report: ReportConfig
+    exploring: AtlasConfig
+    clustered: AtlasFolderConfig
     machine: MachineConfig
 
     def for_record(self) -> dict[str, Any]:
-        passing = ("slide_table", "overwrite", "config", "ray", "workers", "with_", "class_names")
+        passing = {"slide_table", "overwrite", "config", "ray", "workers", "with_", "class_names"}
+        passing |= AtlasConfig.model_fields.keys()
         return to_jsonable_python({name: value for name, value in self.flat().items() if name not in passing})
 
 
 _EMBEDDING = EncoderConfig, WeightsConfig, TilingConfig, PreparationConfig, ImageConfig
-_STUDY = TableConfig, TaskConfig, SurvivalConfig, FoldConfig, AggregatorConfig, MixtureConfig, TrainingConfig
+_FOLDS = FoldConfig, SeedConfig
+_STUDY = TableConfig, TaskConfig, SurvivalConfig, *_FOLDS, AggregatorConfig, MixtureConfig, TrainingConfig
 _TRAINING = *_STUDY, ModelConfig, AnalysisConfig, PictureConfig
 _NEW_CASES = TableConfig, IdentityConfig, WeightsConfig, ImageConfig, PictureConfig
 _ALWAYS = MachineConfig, FileConfig, GeneralConfig
@@ -75,7 +80,8 @@ COMMANDS: Mapping[str, tuple[type[Config], ...]] = {
     "predict": (*_NEW_CASES, SurvivalConfig, *_ALWAYS),
     "explain": (*_NEW_CASES, *_ALWAYS),
     "report": (ReportConfig, FileConfig),
-    "view": (PictureConfig, ImageConfig, *_ALWAYS),
+    "explore": (AtlasConfig, TableConfig, SeedConfig, PictureConfig, ImageConfig, *_ALWAYS),
+    "view": (AtlasFolderConfig, PictureConfig, ImageConfig, *_ALWAYS),
     "build_model": (AggregatorConfig, MixtureConfig),
 }
 

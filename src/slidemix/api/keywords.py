@@ -44,6 +44,9 @@ class FoldKeywords(TypedDict, total=False):
     hold_out_sites: bool
     repeats: int
     seeds: int
+
+
+class SeedKeywords(TypedDict, total=False):
     seed: int
 
 
@@ -173,11 +176,22 @@ class ReportKeywords(TypedDict, total=False):
     class_names: str | Sequence[str] | Mapping[str, str]
 
 
+class AtlasKeywords(TypedDict, total=False):
+    clusters: int
+    cluster_names: str | Sequence[str | int]
+    run: str | Path | None
+
+
+class AtlasFolderKeywords(TypedDict, total=False):
+    atlas: str | Path | None
+
+
 class CheckOptions(
     TableKeywords,
     TaskKeywords,
     SurvivalKeywords,
     FoldKeywords,
+    SeedKeywords,
     AggregatorKeywords,
     MixtureKeywords,
     TrainingKeywords,
@@ -213,6 +227,7 @@ class TrainOptions(
     TaskKeywords,
     SurvivalKeywords,
     FoldKeywords,
+    SeedKeywords,
     AggregatorKeywords,
     MixtureKeywords,
     TrainingKeywords,
@@ -231,6 +246,7 @@ class RunOptions(
     TaskKeywords,
     SurvivalKeywords,
     FoldKeywords,
+    SeedKeywords,
     AggregatorKeywords,
     MixtureKeywords,
     TrainingKeywords,
@@ -253,6 +269,7 @@ class DemoOptions(
     TaskKeywords,
     SurvivalKeywords,
     FoldKeywords,
+    SeedKeywords,
     AggregatorKeywords,
     MixtureKeywords,
     TrainingKeywords,
@@ -275,6 +292,7 @@ class TuneOptions(
     TaskKeywords,
     SurvivalKeywords,
     FoldKeywords,
+    SeedKeywords,
     AggregatorKeywords,
     MixtureKeywords,
     TrainingKeywords,
@@ -298,6 +316,7 @@ class CompareOptions(
     TaskKeywords,
     SurvivalKeywords,
     FoldKeywords,
+    SeedKeywords,
     AggregatorKeywords,
     MixtureKeywords,
     TrainingKeywords,
@@ -338,7 +357,21 @@ class ExplainOptions(
 class ReportOptions(ReportKeywords, FileKeywords): ...
 
 
-class ViewOptions(PictureKeywords, ImageKeywords, MachineKeywords, FileKeywords, GeneralKeywords): ...
+class ExploreOptions(
+    AtlasKeywords,
+    TableKeywords,
+    SeedKeywords,
+    PictureKeywords,
+    ImageKeywords,
+    MachineKeywords,
+    FileKeywords,
+    GeneralKeywords,
+): ...
+
+
+class ViewOptions(
+    AtlasFolderKeywords, PictureKeywords, ImageKeywords, MachineKeywords, FileKeywords, GeneralKeywords
+): ...
 
 
 class BuildModelOptions(AggregatorKeywords, MixtureKeywords): ...

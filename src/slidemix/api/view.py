@@ -5,6 +5,7 @@ from slidemix.api.keywords import ViewOptions
 from slidemix.api.signatures import with_settings
 from slidemix.execution.hardware import Hardware
 from slidemix.explanations.explainer import find_pictures
+from slidemix.features.clusters import Clusters
 from slidemix.runs.results import Results
 from slidemix.settings import resolve
 from slidemix.viewer.cases import Cases
@@ -21,4 +22,5 @@ def view(run: str | Path | Results, *, port: int = 0, **options: Unpack[ViewOpti
     settings = resolve(options)
     folder = Path(run.path if isinstance(run, Results) else run).absolute()
     pictures, slide_mpp = find_pictures(settings.pictures.slides), settings.embedding.images.slide_mpp
-    return Viewer(Cases(folder, Hardware.choose(settings.machine), pictures, slide_mpp), None, port)
+    clusters = Clusters.load(settings.clustered.atlas) if settings.clustered.atlas else None
+    return Viewer(Cases(folder, Hardware.choose(settings.machine), pictures, slide_mpp), clusters, port)

@@ -1,18 +1,13 @@
 """A few principal components of the features, in which a whole cohort's tiles are compared."""
 
-from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Self, TypeVar
+from typing import Self
 
 import numpy as np
 from sklearn.decomposition import PCA
 
-from slidemix.errors import SlidemixError
-
-T = TypeVar("T")
-
 COMPONENTS = 64
-SAMPLED_FILES, SAMPLED_TILES = 100, 20_000
+LEAST_VARIANCE = 1e-4  # of the first component's: below it lies rounding, which is not to be enlarged
 
 
 @dataclass(frozen=True)
@@ -21,19 +16,14 @@ class Space:
     axes: np.ndarray  # D × components, scaled so that the first component has a variance of 1
 
     @classmethod
-    def fit(cls, files: Sequence[T], read: Callable[[T], np.ndarray | None], rng: np.random.Generator) -> Self:
-        """From an equal number of tiles of some of the files. `read` gives None for one that cannot be used."""
-        chosen = np.sort(rng.permutation(len(files))[:SAMPLED_FILES])
-        each = SAMPLED_TILES // len(chosen)
-        drawn = [draw(features, each, rng) for i in chosen if (features := read(files[i])) is not None]
-        if not drawn:
-            raise SlidemixError("The feature files cannot be read. Put them back where they were.")
-        sample = np.concatenate(drawn, dtype=np.float32)
-        mean = sample.mean(0)
+    def fit(cls, sample: np.ndarray) -> Self:
+        mean = sample.mean(0, dtype=float).astype(np.float32)
         if not np.ptp(sample, axis=0).any():
-            return cls(mean, np.eye(len(mean), min(COMPONENTS, len(mean)), dtype=np.float32))
-        pca = PCA(min(COMPONENTS, *sample.shape), random_state=0).fit(sample - mean)
-        return cls(mean, pca.components_.T / np.sqrt(pca.explained_variance_[0]))
+            return cls(mean, np.eye(len(mean), 1, dtype=np.float32))
+        pca = PCA(min(COMPONENTS, *sample.shape), copy=False, random_state=0).fit(sample - mean)
+        # Half whitened: unscaled, a few components that hold background and stain would drown the cell's own.
+        spreads = np.sqrt(np.maximum(pca.explained_variance_, LEAST_VARIANCE * pca.explained_variance_[0]))
+        return cls(mean, pca.components_.T / np.sqrt(spreads * spreads[0]))
 
     def project(self, features: np.ndarray) -> np.ndarray:
         return (features - self.mean) @ self.axes

@@ -43,9 +43,13 @@ class TableConfig(Config):
         return dict.fromkeys(filter(None, [*self.label, self.event, *self.covariates]))
 
 
-class FoldConfig(Config):
+class SeedConfig(Config):
     title: ClassVar[str] = "Folds"
 
+    seed: int = option(0, "Seeds the folds and the models, or an atlas's clusters.", ge=0)
+
+
+class FoldConfig(SeedConfig):
     folds: int = option(5, "How many folds to make.", ge=2)
     fold_column: str | None = option(None, "The column that gives each row's fold.")
     split_column: str | None = option(None, "The column that says train or test. Folds are made inside train.")
@@ -53,7 +57,6 @@ class FoldConfig(Config):
     hold_out_sites: bool = option(False, "Test on whole sites that training never saw.")
     repeats: int = option(1, "Runs of the whole protocol, whose metrics are averaged.", gt=0)
     seeds: int = option(1, "Models per fold, whose probabilities are averaged.", gt=0)
-    seed: int = option(0, "Seeds the folds and the models.", ge=0)
 
     @property
     def columns(self) -> list[str]:

@@ -13,6 +13,7 @@ from pydantic import BaseModel, ConfigDict, Field
 from slidemix.errors import InputError
 from slidemix.explanations.slide_view import SlideView, locate
 from slidemix.features.bags import Bag
+from slidemix.features.clusters import Clusters
 from slidemix.features.reading import read_header
 from slidemix.files import MARKER, read_json
 
@@ -55,6 +56,17 @@ class Layout:
 
     views: list[SlideView]
     instances: pd.DataFrame  # with `source`, `x` and `y`
+
+    def as_found(self, bag: Bag) -> "Layout":
+        """A saved layout, on the files as they are now."""
+        paths = {file.id: file.path for file in bag}
+        return Layout([view.as_found(paths.get(view.id)) for view in self.views], self.instances.iloc[:, :3])
+
+    def clusters(self, clusters: Clusters) -> np.ndarray:
+        """Each instance's, counted from 0."""
+        for view in self.views:
+            clusters.refuse_other(read_header(view.features).spec)
+        return np.concatenate([clusters.assign(view.vectors()) for view in self.views])
 
     def view_of(self, row: int) -> SlideView:
         return next(view for view in self.views if view.start <= row < view.stop)

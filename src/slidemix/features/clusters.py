@@ -19,6 +19,7 @@ NAME = "atlas.json"
 class Clusters(BaseModel):
     """The nearest centre is the one with the highest `features @ weights.T + offsets`. Users count them from 1."""
 
+    fingerprint: str = ""  # of the files and settings that they came from
     features: FeatureSpec
     names: list[str]  # empty until a user gives one
     offsets: list[float]

@@ -77,8 +77,7 @@ class Cases:
         case = self.listed[number]
         bag = case.inputs.bag if case.inputs else []
         if case.saved and not any(file.id in self.pictures for file in bag):
-            saved, paths = Explanation.load(case.saved).layout, {file.id: file.path for file in bag}
-            return Layout([view.as_found(paths.get(view.id)) for view in saved.views], saved.instances.iloc[:, :3])
+            return Explanation.load(case.saved).layout.as_found(bag)
         assert case.inputs
         return Layout(*tabulate(bag, {}, {**case.inputs.pictures, **self.pictures}, self.slide_mpp))
 

@@ -14,7 +14,7 @@ from slidemix.explanations.pictures import colour_scale, shown_layers
 from slidemix.explanations.slide_view import SlideView
 from slidemix.features.clusters import Clusters
 from slidemix.features.importers import tile_step
-from slidemix.features.reading import read_header, read_picture
+from slidemix.features.reading import read_picture
 from slidemix.viewer.cases import Cases
 
 COLOUR_STEPS = 65
@@ -55,13 +55,14 @@ def describe_case(cases: Cases, number: int, clusters: Clusters | None) -> dict[
     try:
         layers += [_cluster_layer(layout, clusters)] if clusters else []
     except SlidemixError as error:
-        notes.append(f"The clusters cannot be shown, because a feature file cannot be used: {error}.")
+        notes.append(f"The clusters cannot be shown. {error}")
     if missing := [view.id for view in layout.views if not (view.slide or view.cells)]:
         notes.append(f"No images were found for {', '.join(missing)}. Start the viewer with --slides to show them.")
     sources = layout.instances["source"]
     return describe_prediction(listed.prediction) | {
         "calls": [
-            {"target": call.target, "probabilities": list(call.probabilities.items()), "plausible": call.plausible}
+            {"target": call.target, "predicted": call.value, "plausible": call.plausible}
+            | {"probabilities": list(call.probabilities.items())}
             for call in calls(listed.prediction)
         ],
         "models": models,
@@ -120,16 +121,11 @@ def _score_layers(explanation: Explanation) -> list[dict[str, Any]]:
 
 
 def _cluster_layer(layout: Layout, clusters: Clusters) -> dict[str, Any]:
-    assigned = []
-    for view in layout.views:
-        vectors = view.vectors()
-        clusters.refuse_other(read_header(view.features).spec)
-        assigned.append(clusters.assign(vectors))
     return {
         "key": "clusters",
         "title": "Clusters",
         "kind": "clusters",
         "titles": clusters.titles,
-        "values": _packed(np.concatenate(assigned)),
+        "values": _packed(layout.clusters(clusters)),
         "colours": cluster_colours(len(clusters.names)).tolist(),
     }

@@ -12,7 +12,7 @@ from slidemix.slides.reader import Region
 
 TILE_PX = 512
 COARSEST_LEVEL = 12
-MASK_COLOURS = {1: (0, 158, 115, 90), 2: (230, 159, 0, 170)}  # tissue and ink
+MASK_COLOURS = {0: (0, 80, 70, 110), 2: (230, 159, 0, 170)}  # glass and ink
 
 
 class Pyramids:
@@ -36,7 +36,7 @@ class Pyramids:
 
 
 def mask(view: SlideView) -> Image.Image | None:
-    """Over the view's bounds, and clear where there is glass."""
+    """Over the view's bounds, and clear where there is tissue."""
     if (kinds := read_picture(view.features, "mask")) is None:
         return None
     colours = np.zeros((256, 4), np.uint8)

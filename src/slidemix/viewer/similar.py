@@ -7,11 +7,12 @@ from pathlib import Path
 
 import numpy as np
 
-from slidemix.atlas.space import Space
+from slidemix.atlas.space import Space, draw
 from slidemix.errors import SlidemixError
 from slidemix.viewer.cases import Cases
 
 RESULTS, MOST_PER_CASE = 24, 2
+SAMPLED_CASES, SAMPLED_TILES = 100, 20_000
 PATIENCE_SECONDS = 1.0
 
 
@@ -68,11 +69,18 @@ class SimilarTiles:
             return np.concatenate([view.vectors() for view in self._cases.layout(case).views])
         return None
 
+    def _sample(self) -> np.ndarray:
+        rng = np.random.default_rng(0)
+        chosen = rng.permutation(len(self._cases.listed))[:SAMPLED_CASES].tolist()
+        each = SAMPLED_TILES // len(chosen)
+        if not (drawn := [draw(own, each, rng) for own in map(self._vectors, chosen) if own is not None]):
+            raise SlidemixError("The feature files cannot be read. Put them back where they were.")
+        return np.concatenate(drawn, dtype=np.float32)
+
     def _index(self) -> None:
         try:
-            numbers = range(len(self._cases.listed))
-            space = Space.fit(numbers, self._vectors, np.random.default_rng(0))
-            for case in numbers:
+            space = Space.fit(self._sample())
+            for case in range(len(self._cases.listed)):
                 if self._closed.is_set():
                     return
                 if (vectors := self._vectors(case)) is None:

@@ -92,17 +92,18 @@ export class CaseList {
 
   tags(one) {
     const { verdict, note } = this.opinion(one), text = verdict || (note && "note");
-    return text ? [make("span", { className: "tag verdict" }, text)] : [];
+    const flags = one.flags.map((flag) => make("span", { className: "tag" }, flag.replace("out of distribution", "OOD")));
+    return text ? [...flags, make("span", { className: "tag verdict" }, text)] : flags;
   }
 
   row(one, position) {
     const { id, said, label, confidence, wrong, flags } = one;
-    const call = `${said}${confidence === null ? "" : ` ${percent(confidence)}`}${label && wrong !== false ? `, labelled ${label}` : ""}`;
+    const call = `${said}${confidence === null ? "" : ` (${percent(confidence)})`}${label && wrong !== false ? `, labelled ${label}` : ""}`;
     return make(
       "a",
       { href: this.link(one), title: [id, call, ...flags].join("\n"), ariaCurrent: one === this.current, style: { top: `${position * ROW_PX}px`, height: `${ROW_PX}px` } },
       make("div", {}, make("b", {}, id), make("span", { className: "tags" }, ...this.tags(one))),
-      make("div", {}, make("small", { className: wrong ? "wrong" : "quiet" }, call), ...flags.map((flag) => make("small", { className: "tag" }, flag.replace("out of distribution", "OOD")))),
+      make("div", {}, make("small", { className: wrong ? "wrong" : "quiet" }, call)),
     );
   }
 }

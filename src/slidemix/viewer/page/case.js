@@ -56,7 +56,7 @@ export class Case {
   name(row) {
     const { id, tile, start, rows } = this.slideOf(row), several = this.slides.length > 1;
     if (this.names && this.names[row] !== id) return several ? this.names[row] : this.names[row].slice(id.length + 1);
-    return `${several ? `${id}, ` : ""}${tile ? `x ${Math.round(this.x[row])}, y ${Math.round(this.y[row])}` : `row ${rows?.[row - start] ?? row - start}`}`;
+    return `${tile ? `at ${Math.round(this.x[row])}, ${Math.round(this.y[row])}` : `in row ${rows?.[row - start] ?? row - start}`}${several ? ` of ${id}` : ""}`;
   }
 
   scores(row) {

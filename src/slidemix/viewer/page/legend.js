@@ -2,7 +2,7 @@
 
 import { $, figures, make, percent, swatch } from "./dom.js";
 
-const MASK = [["Tissue", "#009e73"], ["Ink", "#e69f00"]];
+const MASK = [["Not tissue", "#0050466e"], ["Ink", "#e69f00"]];
 
 const key = (pairs) => figures(pairs.map(([name, colour, value]) => [[swatch(colour), name], value ?? ""]));
 

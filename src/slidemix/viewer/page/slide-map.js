@@ -1,9 +1,9 @@
 // The slide under its layers. Callers speak in the scan's own pixels, and the map counts from the corner of its bounds.
 
-import { figures } from "./dom.js";
 import { Navigator } from "./navigator.js";
 import { L, box, planeMap, zoomToFit } from "./plane.js";
 import { pyramidLayer } from "./pyramid-layer.js";
+import { Readout } from "./readout.js";
 import { ScaleBar } from "./scale-bar.js";
 import { ScoreLayer } from "./score-layer.js";
 import { TileIndex } from "./tile-index.js";
@@ -13,19 +13,18 @@ const PANES = { thumbnail: 150, scores: 250, mask: 300 };
 export class SlideMap {
   /** `onMove` is given the position after a pan or zoom, and `onPick` the row of a clicked tile. */
   constructor(element, { onMove, onPick }) {
-    const map = this.map = planeMap(element, { maxBoundsViscosity: 1, fadeAnimation: false });
+    const map = this.map = planeMap(element, { fadeAnimation: false });
     for (const [name, zIndex] of Object.entries(PANES)) map.createPane(name).style.zIndex = zIndex;
     this.navigator = new Navigator().addTo(map);
     this.scaleBar = new ScaleBar().addTo(map);
     [this.pixels, this.scores, this.extras, this.mark] = Array.from({ length: 4 }, () => L.layerGroup().addTo(map));
-    const readout = L.tooltip({ className: "readout", offset: [14, 0], direction: "auto" });
-    const pointed = ({ latlng }) => this.index?.at(latlng.lng, latlng.lat);
+    const readout = new Readout().addTo(map), pointed = ({ latlng }) => this.index?.at(latlng.lng, latlng.lat);
     map.on("mousemove", (event) => {
       const row = event.originalEvent.buttons ? undefined : pointed(event);
-      if (row === undefined || !this.case.layers.length) readout.remove();
-      else readout.setLatLng(event.latlng).setContent(figures(this.case.scores(row))).addTo(map);
+      if (row === undefined) readout.clear();
+      else readout.show(this.square(row), this.case.scores(row));
     });
-    map.on("mouseout movestart", () => readout.remove());
+    map.on("mouseout movestart", () => readout.clear());
     map.on("click", (event) => onPick(pointed(event)));
     map.on("moveend", () => this.isPlacing || !this.index || onMove(this.position()));
   }
@@ -49,7 +48,7 @@ export class SlideMap {
 
   place(position, row) {
     const { map, index, slide: { bounds, tile } } = this;
-    const whole = Math.floor(4 * zoomToFit(map, ...index.size)) / 4, closest = Math.max(3, whole + 3);
+    const whole = this.wholeZoom = Math.floor(4 * zoomToFit(map, ...index.size)) / 4, closest = Math.max(3, whole + 3);
     Object.assign(map.options, { minZoom: whole - 1, maxZoom: closest });
     let view = [this.bounds.getCenter(), whole];
     if (position) view = [[position.y - bounds[1], position.x - bounds[0]], position.zoom];
@@ -77,7 +76,7 @@ export class SlideMap {
     if (layer === this.layer) return;
     this.layer = layer;
     this.scores.clearLayers();
-    if (layer) this.scores.addLayer(new ScoreLayer(this.index, layer, { bounds: this.bounds }));
+    if (layer) this.scores.addLayer(new ScoreLayer(this.index, layer, { bounds: this.bounds, wholeZoom: this.wholeZoom }));
   }
 
   set opacity(value) {
@@ -95,10 +94,13 @@ export class SlideMap {
     }
   }
 
+  square(row) {
+    return box(this.index.x[row], this.index.y[row], ...this.slide.tile);
+  }
+
   outline(row) {
     this.mark.clearLayers();
     if (row === undefined) return;
-    const square = box(this.index.x[row], this.index.y[row], ...this.slide.tile);
-    this.mark.addLayer(L.rectangle(square, { color: "#ffe000", weight: 3, fill: false, interactive: false, className: "selected" }));
+    this.mark.addLayer(L.rectangle(this.square(row), { color: "#ffe000", weight: 3, fill: false, interactive: false, className: "selected" }));
   }
 }

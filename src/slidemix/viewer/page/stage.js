@@ -71,7 +71,7 @@ export class Stage {
     };
     for (const [id, isVisible] of Object.entries(visible)) ($(id).closest("label") ?? $(id)).hidden = !isVisible;
     if (row === undefined) return;
-    $("selection-title").textContent = `Selected ${shown.noun}: ${shown.name(row)}`;
+    $("selection-title").textContent = `Selected ${shown.noun} ${shown.name(row)}`;
     $("selection-scores").replaceChildren(figures(shown.scores(row)));
     $("find-similar").textContent = `Find similar ${shown.noun}s`;
   }

@@ -48,9 +48,9 @@ export class Strip {
         say(`The first search reads all features: ${answer.done} of ${answer.total} cases so far.`);
       }
       const unread = answer?.unreadable ? ` The features of ${answer.unreadable} cases could not be read.` : "";
-      say(`Most like ${shown.id}, ${shown.name(row)}.${unread}`, answer?.matches?.map(({ case: number, ...match }) => {
-        const other = this.cases[number];
-        return card({ number, ...match, place: this.link(other, match.row), lines: [other.id, other.label ? `labelled ${other.label}` : other.said] });
+      say(`Most like ${shown.id}’s ${shown.noun} ${shown.name(row)}.${unread}`, answer?.matches?.map(({ case: number, ...match }) => {
+        const other = this.cases[number], title = `${other.id}: ${other.label ? `labelled ${other.label}` : `predicted ${other.said}`}`;
+        return card({ number, ...match, place: this.link(other, match.row), lines: [other.label || other.said, other.id], title });
       }));
     } catch (error) {
       say(error.message);

@@ -1,0 +1,83 @@
+"""Whether a cluster's share of a patient's tiles goes with a label, a site or another column."""
+
+import numpy as np
+import pandas as pd
+from scipy.stats import false_discovery_control, rankdata
+
+from slidemix.atlas.cohort import AtlasCohort
+
+BATCHES, BATCH = 101, 99  # of shuffles: 9,999 in all
+LEAST_PATIENTS = 4
+COLUMNS = ["cluster", "column", "patients", "commoner_where", "mean_shares", "explained", "p", "q"]
+
+
+def associations(shares: pd.DataFrame, cohort: AtlasCohort) -> pd.DataFrame:
+    """A row per cluster and column. `q` is Benjamini and Hochberg's, over all the rows."""
+    tables = []
+    for name in cohort.tested:
+        values = cohort.columns[name].to_frame("value")
+        if name in cohort.events:
+            values["event"] = cohort.events[name]
+        own, values = by_patient(shares, values, cohort.groups)
+        is_testable = len(own) >= LEAST_PATIENTS and values["value"].nunique() > 1
+        if is_testable and (table := _test(own.to_numpy(), values)) is not None:
+            tables.append(table.assign(cluster=np.arange(1, shares.shape[1] + 1), column=name, patients=len(own)))
+    if not tables:
+        return pd.DataFrame(columns=COLUMNS)
+    table = pd.concat(tables, ignore_index=True)
+    return table.assign(q=false_discovery_control(table["p"]))[COLUMNS]
+
+
+def by_patient(shares: pd.DataFrame, values: pd.DataFrame, groups: pd.Series) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """One row per patient. Where a patient's cases differ in the column, only those like one drawn at random count."""
+    values = values.dropna().sample(frac=1, random_state=0)
+    drawn = values.groupby(groups).first()
+    alike = values.index[(values == drawn.loc[groups[values.index]].to_numpy()).all(axis=1)]
+    return shares.loc[alike].groupby(groups).mean(), drawn
+
+
+def _test(shares: np.ndarray, values: pd.DataFrame) -> pd.DataFrame | None:
+    """The part of the variance in the shares' ranks that the column explains, against shuffling the patients.
+
+    That is Kruskal and Wallis's statistic for classes, and Spearman's for a measurement. Their usual p-values are far
+    too small where few patients have a cluster, and SciPy's permutation test would shuffle anew for each cluster.
+    """
+    value, ranks = values["value"], _standardised(rankdata(shares, axis=0))
+    if value.dtype == float:
+        is_time = "event" in values
+        scores = _logrank_scores(value.to_numpy(), values["event"].to_numpy()) if is_time else rankdata(value)
+        design = _standardised(scores[:, None])
+        words = np.array(["longer", "shorter"] if is_time else ["lower", "higher"])
+        commoner_where, means = words[(design[:, 0] @ ranks > 0).astype(int)], [""] * shares.shape[1]
+    else:
+        levels = pd.get_dummies(value, dtype=float)
+        design = levels.to_numpy() / np.sqrt(levels.sum().to_numpy())
+        commoner_where = levels.columns[(design.T @ ranks).argmax(0)].to_numpy()
+        means = [_means(own, value, level) for own, level in zip(shares.T, commoner_where, strict=True)]
+    if not design.any() or design.shape[1] == len(design):
+        return None
+
+    def explained(own: np.ndarray) -> np.ndarray:
+        return ((design.T @ own) ** 2).sum(-2)
+
+    observed, rng, orders = explained(ranks), np.random.default_rng(0), np.tile(np.arange(len(ranks)), (BATCH, 1))
+    as_high = sum((explained(ranks[rng.permuted(orders, axis=1)]) >= observed - 1e-9).sum(0) for _ in range(BATCHES))
+    p = (1 + as_high) / (1 + BATCHES * BATCH)
+    return pd.DataFrame({"commoner_where": commoner_where, "mean_shares": means, "explained": observed, "p": p})
+
+
+def _standardised(columns: np.ndarray) -> np.ndarray:
+    centred = columns - columns.mean(0)
+    return centred / np.maximum(np.linalg.norm(centred, axis=0), 1e-9)
+
+
+def _logrank_scores(times: np.ndarray, events: np.ndarray) -> np.ndarray:
+    """Each patient's events, less those expected by their time."""
+    hazards = events / rankdata(-times, "max")
+    return events - (times[None] <= times[:, None]) @ hazards
+
+
+def _means(shares: np.ndarray, value: pd.Series, level: str) -> str:
+    own = (value == level).to_numpy()
+    rest = value[~own].iloc[0] if value.nunique() == 2 else "the others"
+    return f"{shares[own].mean():.1%} in {level}, {shares[~own].mean():.1%} in {rest}"

@@ -1,0 +1,115 @@
+"""An atlas's folder: its clusters and their names stay for as long as they fit, and the rest is written anew."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import pandas as pd
+
+from slidemix.atlas.clustering import find_clusters, read_names
+from slidemix.atlas.cohort import AtlasCohort
+from slidemix.atlas.config import AtlasConfig
+from slidemix.atlas.survey import instances_path
+from slidemix.errors import SlidemixError, some, unknown
+from slidemix.features.bags import bag_name
+from slidemix.features.clusters import NAME, Clusters
+from slidemix.files import MARKER, fingerprint, read_json, write_json
+from slidemix.ledger import move_files, rewriting
+from slidemix.output import Folder
+from slidemix.progress import say
+from slidemix.runs.results import Results
+
+PAGE = "atlas.html"
+FILES = (NAME, PAGE, *(f"{name}.csv" for name in ("composition", "clusters", "associations", "quality", "evidence")))
+FOLDERS = ("maps", "instances")
+
+
+def settled_clusters(cohort: AtlasCohort, config: AtlasConfig, seed: int, folder: Folder) -> Clusters:
+    """Those that the folder holds if they come from the same files, so that no name moves to another cluster."""
+    names = read_names(config.cluster_names, config.clusters)
+    work = fingerprint(sorted(bag_name([file]) for file in cohort.files.values()), config.clusters, seed)
+    folder.check(work)
+    is_ours = read_json(folder.path / MARKER)["stamp"] is not None
+    if not is_ours and (foreign := [name for name in (*FILES, *FOLDERS) if (folder.path / name).exists()]):
+        raise SlidemixError(f"{folder.path} holds {some(foreign)}, which slidemix would replace. Choose a new --out.")
+    clusters = Clusters.load(folder.path) if (folder.path / NAME).exists() else None
+    if not (clusters and clusters.fingerprint == work):
+        if clusters and any(clusters.names):
+            say(f"These are new clusters, which do not take over the names {some(filter(None, clusters.names), 200)}.")
+        clusters = find_clusters(cohort, config.clusters, seed).model_copy(update={"fingerprint": work})
+    return clusters.model_copy(update={"names": [names.get(i, name) for i, name in enumerate(clusters.names)]})
+
+
+@contextmanager
+def replacing(folder: Folder, clusters: Clusters) -> Iterator[Path]:
+    """Yield an empty folder, whose files replace the atlas's once they are all there."""
+    draft = folder.scratch / "atlas"
+    draft.mkdir()
+    yield draft
+    write_json(draft / NAME, clusters.model_dump(mode="json"))
+    folder.begin(clusters.fingerprint)
+    for name in set(FILES) - {NAME}:
+        (folder.path / name).unlink(missing_ok=True)
+    for name in FOLDERS:
+        if (draft / name).exists() or (folder.path / name).exists():
+            with rewriting(folder.path / name) as own:
+                move_files(draft / name, own)
+    move_files(draft, folder.path, last=NAME)
+
+
+@dataclass(frozen=True)
+class Atlas(Results):
+    """What `explore` returns."""
+
+    @property
+    def page(self) -> Path:
+        """The offline page."""
+        return self.path / PAGE
+
+    @property
+    def composition(self) -> pd.DataFrame:
+        """A row per case: its `id`, and each cluster's share of its tiles or cells."""
+        return _table(self.path / "composition.csv")
+
+    @property
+    def clusters(self) -> pd.DataFrame:
+        """A row per cluster, with its name, its size and any reason to think it an artefact."""
+        return _table(self.path / "clusters.csv")
+
+    @property
+    def associations(self) -> pd.DataFrame:
+        """A row per cluster and tested column."""
+        return _table(self.path / "associations.csv")
+
+    @property
+    def quality(self) -> pd.DataFrame:
+        """A row per feature file, with its distance from the others."""
+        return _table(self.path / "quality.csv")
+
+    @property
+    def evidence(self) -> pd.DataFrame | None:
+        """A row per class and cluster; None unless a run was given."""
+        return _table(path) if (path := self.path / "evidence.csv").exists() else None
+
+    def instances(self, file: str) -> pd.DataFrame:
+        """The cluster of each tile or cell of one feature file."""
+        if not instances_path(self.path, file).exists():
+            raise unknown("file", file, self.quality["file"])
+        return _table(instances_path(self.path, file))
+
+
+def _table(path: Path) -> pd.DataFrame:
+    text = (
+        "id",
+        "file",
+        "source",
+        "name",
+        "likely_artefact",
+        "column",
+        "commoner_where",
+        "mean_shares",
+        "evidence_for",
+    )
+    gaps = dict.fromkeys(("x", "y", "distance", "low", "high", "share_of_evidence"), "")
+    return pd.read_csv(path, dtype=dict.fromkeys(text, str), keep_default_na=False, na_values=gaps)

@@ -1,0 +1,58 @@
+"""The pass that puts every tile into its cluster, one file at a time."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from slidemix.atlas.maps import cluster_map
+from slidemix.explanations.explanation import tabulate
+from slidemix.explanations.slide_view import SlideView
+from slidemix.features.bags import FeatureFile, Moments
+from slidemix.features.clusters import Clusters
+from slidemix.files import write_csv
+from slidemix.text import file_name
+
+GALLERY_TILES = 20
+
+
+@dataclass(frozen=True)
+class Surveyed:
+    """What is kept of one file."""
+
+    view: SlideView
+    counts: np.ndarray  # of each cluster
+    moments: Moments
+    candidates: pd.DataFrame  # a random few of each cluster, for the galleries
+
+
+def instances_path(atlas: Path, file_id: str) -> Path:
+    return atlas / "instances" / f"{file_name(file_id)}.csv"
+
+
+def map_path(atlas: Path, file_id: str) -> Path:
+    return atlas / "maps" / f"{file_name(file_id)}.jpg"
+
+
+def survey(
+    file: FeatureFile,
+    clusters: Clusters,
+    pictures: dict[str, Path],
+    slide_mpp: float | None,
+    out: Path,
+    rng: np.random.Generator,
+) -> Surveyed:
+    """Writes the file's table of instances and its map."""
+    [view], instances = tabulate([file], {}, pictures, slide_mpp)
+    vectors = view.vectors().astype(np.float32, copy=False)
+    assigned = clusters.assign(vectors)
+    instances = instances.assign(row=view.rows or instances.index, cluster=assigned + 1)
+    write_csv(instances_path(out, file.id), instances)
+    if view.tile:
+        map_path(out, file.id).parent.mkdir(exist_ok=True)
+        picture = cluster_map(view, instances[["x", "y"]].to_numpy(), assigned, len(clusters.names))
+        picture.save(map_path(out, file.id), quality=88, subsampling=0)
+    candidates = instances.sample(frac=1, random_state=rng).groupby("cluster").head(GALLERY_TILES)
+    counts = np.bincount(assigned, minlength=len(clusters.names))
+    return Surveyed(view.model_copy(update={"rows": None}), counts, Moments.of(vectors), candidates)

@@ -1,0 +1,174 @@
+"""The atlas, on cohorts with planted kinds of tile."""
+
+import shutil
+from types import SimpleNamespace
+
+import numpy as np
+import pandas as pd
+import pytest
+from PIL import Image
+from playwright.sync_api import expect
+from scipy import stats
+from sklearn.metrics import adjusted_rand_score
+
+import slidemix
+from slidemix import SlidemixError
+from slidemix.atlas.associations import associations
+from slidemix.atlas.colours import cluster_colours
+from slidemix.atlas.galleries import Example
+from slidemix.atlas.quality import suspicions
+
+from generated import glass, tissue, write_bag
+
+MARKUP = "</script><img src=x onerror=alert(1)>"
+STROMA, FAT, TUMOUR, STAIN = range(4)
+
+
+@pytest.fixture(scope="module")
+def planted(tmp_path_factory):
+    """24 patients with two slides each. Tumour is in every other patient, and a stain at one site only."""
+    folder, rng, rows, kinds = tmp_path_factory.mktemp("planted"), np.random.default_rng(0), [], {}
+    for patient in range(24):
+        shares = np.array([6, 3, 2.5 * (patient % 2), 1.5 * (patient >= 12)])
+        for name in (f"{patient:03}a", f"{patient:03}b"):
+            kinds[name] = rng.choice(4, 60, p=shares / shares.sum())
+            shift = 6 * (name == "004b") * (np.arange(8) > 3)  # one slide is off as a whole
+            coords = 256 * np.c_[np.arange(60) % 10, np.arange(60) // 10]
+            write_bag(
+                folder / "f" / f"{name}.h5",
+                100 + 20 * np.eye(8)[kinds[name]] + rng.normal(size=(60, 8)) + shift,
+                coords,
+            )
+            about = {
+                "diagnosis": ["neg", "pos"][patient % 2],
+                "site": [MARKUP, "South"][patient // 12],
+                "age": 30 + 7 * patient % 24,
+            }
+            rows.append({"slide": name, "patient": f"{patient:03}"} | about)
+    table = pd.DataFrame(rows)
+    atlas = slidemix.explore(folder / "f", table, label="diagnosis", clusters=4, out=folder / "atlas")
+    return SimpleNamespace(input=folder / "f", table=table, kinds=kinds, atlas=atlas)
+
+
+def test_clusters_and_shares_are_the_planted_ones(planted):
+    for name, kinds in planted.kinds.items():
+        assert (planted.atlas.instances(name)["cluster"] - 1).tolist() == kinds.tolist()
+    composition = planted.atlas.composition
+    assert list(composition) == ["id", "cluster_1", "cluster_2", "cluster_3", "cluster_4"]
+    truth = np.bincount(np.r_[planted.kinds["013a"], planted.kinds["013b"]]) / 120
+    assert composition.set_index("id").loc["013"].to_numpy() == pytest.approx(truth)
+    picture = np.asarray(Image.open(planted.atlas.path / "maps" / "013a.jpg"))
+    assert np.allclose(picture[24:288:48, 24::48].reshape(-1, 3), cluster_colours(4)[planted.kinds["013a"]], atol=12)
+
+
+def test_the_planted_links_outlier_and_artefact_are_found(planted):
+    tests = planted.atlas.associations
+    strongest = tests.loc[tests.groupby("column")["explained"].idxmax()].set_index("column")
+    assert strongest.loc["diagnosis", ["cluster", "commoner_where", "patients"]].tolist() == [TUMOUR + 1, "pos", 24]
+    assert strongest.loc["site", ["cluster", "commoner_where"]].tolist() == [STAIN + 1, "South"]
+    assert (strongest["q"] < 0.001).all() and tests["q"].to_numpy() == pytest.approx(
+        stats.false_discovery_control(tests["p"])
+    )
+    assert planted.atlas.quality.query("outlier")["file"].tolist() == ["004b"]
+    assert planted.atlas.clusters["likely_artefact"].tolist() == ["", "", "", "almost only at the site South"]
+
+
+def tested(shares, columns, groups=None, events=None):
+    groups = pd.Series(shares.index if groups is None else groups)
+    cohort = SimpleNamespace(tested=list(columns), columns=columns, groups=groups, events=events or {})
+    return associations(shares, cohort).set_index(["column", "cluster"])
+
+
+tested.__test__ = False
+
+
+def test_links_agree_with_the_textbook_tests_and_count_patients():
+    rng = np.random.default_rng(0)
+    shares, died = pd.DataFrame(rng.dirichlet(np.ones(3), 90)), pd.Series(rng.integers(2, size=90), dtype=float)
+    times = rng.exponential(1 / (0.1 + shares[0] ** 2))
+    columns = pd.DataFrame({"grade": rng.choice(list("abc"), 90), "age": rng.normal(size=90), "time": times})
+    found = tested(shares, columns, events={"time": died})
+    for i, share in shares.items():
+        kruskal = stats.kruskal(*(own for _, own in share.groupby(columns["grade"])))
+        spearman = stats.spearmanr(share, columns["age"])
+        assert found.loc[("grade", i + 1), "explained"] == pytest.approx(kruskal.statistic / 89)
+        assert found.loc[("age", i + 1), "explained"] == pytest.approx(spearman.statistic**2)
+        assert found.loc[[("grade", i + 1), ("age", i + 1)], "p"].tolist() == pytest.approx(
+            [kruskal.pvalue, spearman.pvalue], abs=0.02
+        )
+    assert found.loc[("time", 1), "commoner_where"] == "shorter" and found.loc[("time", 1), "q"] < 0.05
+
+    rows = np.repeat(np.arange(90), 5)  # five slides of each patient are no more evidence than one
+    repeated = tested(*(own.iloc[rows].reset_index(drop=True) for own in (shares, columns[["grade"]])), groups=rows)
+    assert repeated["p"].tolist() == found.loc["grade", "p"].tolist()
+
+
+def test_a_cluster_of_one_patient_at_a_site_of_one_is_no_link():
+    shares = pd.DataFrame({0: [0.5] + [1] * 29, 1: [0.5] + [0] * 29})
+    found = tested(shares, pd.DataFrame({"site": ["tiny"] + ["large"] * 29}))
+    assert found["p"].tolist() == pytest.approx([1 / 30] * 2, abs=0.01)  # the chi-squared form gives 7e-8
+
+
+def test_artefacts_are_told_by_their_look():
+    grain = np.random.default_rng(0).normal(0, 12, (64, 64, 1))
+    tiles = [tissue(64, 64) + grain, tissue(64, 64, (170, 110, 185)) + grain, glass(64, 64), tissue(64, 64)]
+    tiles += [tissue(64, 64, (60, 190, 120)) + grain, tissue(64, 64, (30, 25, 30)) + grain]
+    galleries = [[Example("", Image.fromarray(np.clip(tile, 0, 255).astype(np.uint8)))] for tile in tiles]
+    shares = pd.DataFrame([[0.5, 0.3, 0.05, 0.05, 0.05, 0.05]])
+    reasons = suspicions(shares, galleries, SimpleNamespace(groups=pd.Series(["a"]), site=None))
+    expected = [[], [], ["mostly blank"], ["blurred or featureless"], ["of an unusual colour"], ["very dark"]]
+    assert [[reason.partition(",")[0] for reason in own] for own in reasons] == expected
+
+
+def test_names_stay_with_their_clusters(planted, tmp_path, cli):
+    (tmp_path / "f").mkdir()
+    for name in ("001a", "013b", "014a"):
+        shutil.copy(planted.input / f"{name}.h5", tmp_path / "f")
+    (tmp_path / "f" / "broken.h5").write_text("")
+    command = "explore", tmp_path / "f", "--out", tmp_path / "atlas", "--clusters"
+    assert cli(*command, 4, "--cluster-names", "5=fat")[0] == 2 and not (tmp_path / "atlas").exists()
+    assert cli(*command, 4, "--cluster-names", "1=stroma")[0] == 3
+    (tmp_path / "atlas" / "maps" / "mine.jpg").write_text("kept")
+    options = {"features": tmp_path / "f", "out": tmp_path / "atlas"}
+    atlas = slidemix.explore(**options, clusters=4, cluster_names={2: "fat"})
+    assert atlas.clusters["name"].tolist() == ["stroma", "fat", "", ""] and atlas.failed["id"].tolist() == ["broken"]
+    assert atlas.composition["id"].tolist() == ["001a", "013b", "014a"] and atlas.associations.empty
+
+    (tmp_path / "f" / "001a.h5").unlink()
+    with pytest.raises(SlidemixError, match="--overwrite"):
+        slidemix.explore(**options, clusters=4)
+    with pytest.raises(SlidemixError, match="only 120 different"):
+        slidemix.explore(**options, clusters=150, overwrite=True)
+    assert atlas.clusters["name"][0] == "stroma"
+    assert not slidemix.explore(**options, clusters=3, overwrite=True).clusters["name"].any()
+    assert sorted(path.name for path in atlas.path.glob("maps/*.jpg")) == ["013b.jpg", "014a.jpg", "mine.jpg"]
+
+
+def test_the_page_colours_the_cases_and_keeps_text_as_text(planted, visit):
+    page = visit(planted.atlas.page.as_uri())
+    assert "Linked to diagnosis: Cluster 3, commoner where it is pos" in page.inner_text("#findings")
+    page.select_option("#colour", "site")
+    expect(page.locator("#key div")).to_have_text([f"{MARKUP} (12)", "South (12)"])
+    fills = "() => [...document.querySelectorAll('circle')].map((dot) => getComputedStyle(dot).fill)"
+    assert adjusted_rand_score(page.evaluate(fills), np.arange(24) // 12) == 1
+    page.select_option("#colour", "age")
+    assert len(set(page.evaluate(fills))) == 24
+
+
+def test_a_run_shows_its_evidence_in_the_cluster_of_the_lesion(slides, tmp_path, visit):
+    atlas = slidemix.explore(slides.run.path / "features", run=slides.run, clusters=2, out=tmp_path)
+    evidence = atlas.evidence.set_index(["evidence_for", "cluster"])
+    positives = slides.table.query("diagnosis == 'pos'").set_index("slide")
+    own = [
+        slides.run.instances(name).set_index(["x", "y"]).loc[(x, y), "evidence_pos"]
+        for name, x, y in positives[["x", "y"]].itertuples()
+    ]
+    expected = [np.mean(own), *stats.ttest_1samp(own, 0).confidence_interval(), 1 / 12]
+    assert evidence.loc[("pos", 2), ["evidence", "low", "high", "share_of_instances"]].tolist() == pytest.approx(
+        expected
+    )
+    page = visit(atlas.page.as_uri())
+    assert "The evidence for pos is most clearly carried by Cluster 2" in page.inner_text("#findings")
+    shown = [button.get_attribute("title") for button in page.locator("#cluster-2 button").all()]
+    assert sorted(shown) == sorted(f"{name} at {x}, {y}" for name, x, y in positives[["x", "y"]].itertuples())
+    assert len({button.get_attribute("title").split()[0] for button in page.locator("#cluster-1 button").all()}) == 18
