@@ -1,72 +1,43 @@
 """The default recipe on real cohorts. Prints the tables of docs/accuracy.md."""
 
-from pathlib import Path
-from typing import Any
-
 import numpy as np
 import pandas as pd
 from sklearn.metrics import balanced_accuracy_score, mean_absolute_error, r2_score, roc_auc_score
 from sklearn.metrics import cohen_kappa_score as kappa
 
-import slidemix
-from slidemix.api.train import cross_validate
+from slidemix.api.results import Run
 from slidemix.evaluation.audit import PROBE
-from slidemix.experiments.experiment import Experiment
-from slidemix.output import claim
+from slidemix.learners.stack import PARTS
 from slidemix.reporting.style import METRIC_NAMES, with_interval
-from slidemix.runs.run import Run
-from slidemix.settings import resolve
-from slidemix.study.study import study_of_features
 
 from cohorts import TASKS, Bench, main, show
-from generated_data import rare_lesion
 
-SEEDS = (0, 1, 2)
-
-
-def _without_report(out: Path, features: Path, table: Path, **options: Any) -> Run:
-    if (out / "run.json").exists():
-        return slidemix.load(out)
-    settings = resolve(options)
-    with claim(out, "run") as folder:
-        return cross_validate(Experiment(study_of_features(features, table, settings, out), settings, out), folder)
+PREDICTORS = ["model", PROBE, *(f"part: {name}" for name in PARTS)]
 
 
-def _over_folds(run: Run, predictor: str) -> np.ndarray:
-    """AUROC and balanced accuracy, by scikit-learn."""
+def _by_fold(run: Run, predictor: str) -> np.ndarray:
+    """Each fold's AUROC and balanced accuracy, by scikit-learn."""
     figures = []
     for _, fold in run.table("baseline_predictions.csv").query(f"predictor == '{predictor}'").groupby("fold"):
         aurocs = [roc_auc_score(fold["label"] == name, fold[f"p_{name}"]) for name in run.tasks.tasks[0].classes]
         figures.append([np.mean(aurocs), balanced_accuracy_score(fold["label"], fold["predicted"])])
-    return np.mean(figures, axis=0)
+    return np.array(figures)
 
 
-def _spread(by_seed: np.ndarray) -> list[str]:
-    return [f"{values.mean():.3f} ± {values.std(ddof=1):.3f}" for values in np.transpose(by_seed)]
+def _row(name: str, figures: np.ndarray) -> list[str]:
+    """From predictors × folds × metrics."""
+    (auroc, accuracy), aurocs = figures[0].T, figures[:, :, 0].mean(1)
+    leads = f"{aurocs[0] - aurocs[1]:+.3f}", f"{aurocs[0] - aurocs[2:].max():+.3f}"
+    own = f"{auroc.mean():.3f} ± {auroc.std(ddof=1):.3f}", f"{accuracy.mean():.3f}"
+    return [name, *own, *(f"{value:.3f}" for value in aurocs[1:]), *leads]
 
 
-def eight_tasks(bench: Bench) -> None:
-    figures = np.zeros((len(TASKS), len(SEEDS), 4))
-    for seed in SEEDS:
-        for i, name in enumerate(TASKS):
-            options = bench.cohort(name) | {"seed": seed, "workers": bench.workers}
-            run = _without_report(bench.out / f"{name}-seed{seed}", **options) if seed else bench.default_run(name)
-            figures[i, seed] = [*_over_folds(run, "model"), *_over_folds(run, PROBE)]
-    rows = [[name, *_spread(own)] for name, own in zip([*TASKS, "Mean"], [*figures, figures.mean(0)], strict=True)]
-    show(["Task", "AUROC", "Balanced accuracy", "Probe: AUROC", "Probe: balanced accuracy"], rows)
-
-
-def rare(bench: Bench) -> None:
-    rare_lesion(folder := bench.out / "rare")
-    inputs = {"features": folder / "features", "table": folder / "labels.csv", "splits": folder / "splits_0.csv"}
-    plain = {"model": "abmil", "peaks": False, "feature_dropout": 0, "seeds": 1}
-    rows = []
-    for name, options in {"default": {}, "abmil": {"model": "abmil", "seeds": 1}, "plain abmil": plain}.items():
-        options |= inputs | {"label": "lesion", "workers": bench.workers}
-        runs = [_without_report(folder / f"{name}-seed{seed}", seed=seed, **options) for seed in SEEDS]
-        rows.append([name, *_spread(np.array([_over_folds(run, "model") for run in runs]))])
-    rows.append([PROBE, *_spread(np.array([_over_folds(run, PROBE) for run in runs]))])
-    show(["Model", "AUROC", "Balanced accuracy"], rows)
+def tasks(bench: Bench) -> None:
+    names = [*TASKS, "large-subtype", "large-lesion"]
+    figures = np.array([[_by_fold(bench.default_run(name), own) for own in PREDICTORS] for name in names])
+    rows = [_row(name, own) for name, own in zip(names, figures, strict=True)]
+    rows += [_row(f"Mean of the first {count}", figures[:count].mean(0)) for count in (8, len(TASKS), len(names))]
+    show(["Task", "AUROC", "Balanced accuracy", *PREDICTORS[1:], "Over the probe", "Over the best part"], rows)
 
 
 def trust(bench: Bench) -> None:
@@ -78,12 +49,6 @@ def trust(bench: Bench) -> None:
         shortcuts = ", ".join(other for other, audited in own["audit"].items() if audited["is_shortcut"])
         rows.append([name, own["patients"], *figures, f"{metrics['unfamiliar']:.1%}", shortcuts])
     show(["Task", "Patients", "Calibration error", "Coverage", "Set size", "Unfamiliar", "Called out"], rows)
-    rows = []
-    for other in ("breast", "lung"):
-        out = bench.out / f"kidney-on-{other}"
-        flags = slidemix.predict(bench.default_run("kidney"), bench.cohort(other)["features"], out=out).predictions
-        rows.append([other, len(flags), f"{flags['unfamiliar'].mean():.1%}"])
-    show(["The kidney run on", "Slides", "Unfamiliar"], rows)
 
 
 def _by_another_library(metric: str, table: pd.DataFrame) -> float:
@@ -108,8 +73,7 @@ def endpoints(bench: Bench) -> None:
         ("breast", ["TP53", "CDH1", "PIK3CA"], {}, ["auroc"]),
         ("breast", ["age"], {"task": "regression"}, ["r2", "mae"]),
     ):
-        options = bench.cohort(cohort) | options | {"label": label, "workers": bench.workers}
-        run = slidemix.train(out=bench.out / f"{cohort}-{'-'.join(label)}", **options)
+        run = bench.trained(f"{cohort}-{'-'.join(label)}", **bench.cohort(cohort) | options | {"label": label})
         for task in run.tasks:
             own, tables = (run.metrics or {})["targets"][task.label], run.table("baseline_predictions.csv")
             model, probe = (run.tasks.view(task, tables[tables["predictor"] == name]) for name in ("model", PROBE))
@@ -124,4 +88,4 @@ def endpoints(bench: Bench) -> None:
 
 
 if __name__ == "__main__":
-    main(__doc__, eight_tasks, rare, trust, endpoints)
+    main(__doc__, tasks, trust, endpoints)

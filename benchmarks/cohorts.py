@@ -1,6 +1,8 @@
-"""The real cohorts that the docs' figures come from, and what the benchmark scripts share."""
+"""The cohorts that the docs' figures come from, and what the benchmark scripts share."""
 
 import argparse
+import subprocess
+import sys
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,12 +20,22 @@ TASKS = {  # the folder and the label
     "colon-resnet18": ("colon", "epithelium"),
     "colon-dinov2": ("colon", "epithelium"),
     "apl": ("apl", "diagnosis"),
+    "breast-CDH1": ("tcga/breast", "CDH1"),
+    "breast-PIK3CA": ("tcga/breast", "PIK3CA"),
 }
 FIELDS = {"mpp": 0.55, "tile_px": 100, "tissue": "all"}
 IMAGES: dict[str, tuple[str, dict[str, Any]]] = {
     "colon-resnet18": ("slides", {"encoder": "resnet18"} | FIELDS),
     "colon-dinov2": ("slides", {"encoder": "dinov2-small"} | FIELDS),
     "apl": ("cells", {"encoder": "dinov2-small"}),
+}
+LARGE = {  # generated from the TCGA vectors: the kind, patients, tiles in the median bag, and features
+    "large-subtype": ("subtype", 200, 6000, 1024),
+    "large-lesion": ("lesion", 400, 2000, 192),
+    "large-narrow": ("subtype", 400, 2000, 192),
+    "large-862": ("subtype", 862, 6000, 1024),
+    "tiles-2000": ("subtype", 60, 2000, 1024),
+    "tiles-20000": ("subtype", 60, 20_000, 1024),
 }
 
 
@@ -37,17 +49,26 @@ class Bench:
 
     def cohort(self, name: str) -> dict[str, Any]:
         """The arguments that name a cohort's features, table and folds."""
-        folder, label = self.data / TASKS[name][0], TASKS[name][1]
-        features = folder / "features"
-        if name in IMAGES:
-            features = self.out / name / "features"
-            slidemix.embed(folder / IMAGES[name][0], out=features, workers=self.workers, **IMAGES[name][1])
-        return {"features": features, "table": folder / "labels.csv", "label": label, "fold_column": "fold"}
+        folder, label = (self._generated(name), "label") if name in LARGE else TASKS[name]
+        features = self.data / folder / "features"
+        if name in IMAGES and not (features := self.out / "features" / name).exists():
+            slidemix.embed(self.data / folder / IMAGES[name][0], out=features, workers=self.workers, **IMAGES[name][1])
+        return {"features": features, "table": self.data / folder / "labels.csv", "label": label, "fold_column": "fold"}
 
-    def default_run(self, name: str) -> Run:
+    def _generated(self, name: str) -> Path:
+        folder, (kind, patients, tiles, width) = (self.out / "features" / name).absolute(), LARGE[name]
+        if not (folder / "labels.csv").exists():
+            shape = f"--patients={patients}", f"--tiles={tiles}", f"--width={width}"
+            subprocess.run([sys.executable, self.data / "../tools/large_bags.py", kind, folder, *shape], check=True)
+        return folder
+
+    def trained(self, name: str, **options: Any) -> Run:
         if (self.out / name / "run.json").exists():
             return slidemix.load(self.out / name)
-        return slidemix.train(**self.cohort(name), out=self.out / name, workers=self.workers)
+        return slidemix.train(**options, out=self.out / name, workers=self.workers)
+
+    def default_run(self, name: str) -> Run:
+        return self.trained(name, **self.cohort(name))
 
 
 def show(header: Iterable[str], rows: Iterable[Iterable[object]]) -> None:

@@ -2,15 +2,15 @@
 
 import numpy as np
 import pandas as pd
-import torch
 from sklearn.metrics import roc_auc_score
 
 import slidemix
 from slidemix.explanations.explanation import Explanation
-from slidemix.features.bags import load_bag
+from slidemix.features.bags import read_bag
+from slidemix.features.batch import BagBatch
+from slidemix.features.fair_sample import bag_samples
 from slidemix.files import read_json
-from slidemix.learners.neural.inference import score_instances
-from slidemix.runs.run import Run
+from slidemix.api.results import Run
 
 from cohorts import Bench, main, show
 
@@ -81,31 +81,22 @@ def deletion(bench: Bench) -> None:
     for name in ("colon-resnet18", "apl", "lung"):
         run, drops = bench.default_run(name), []
         for number, fold in enumerate(run.record.folds):
-            models = [run.model(member).requires_grad_(False) for member in fold.members]
+            learners = [run.learner(member) for member in fold.members]
+            equal = np.full((len(learners), run.tasks.outputs), 1 / len(learners))
             for row in fold.test:
-                bag = load_bag(run.bag(row))
-                if (count := round(TOP_SHARE * len(bag))) == 0:
+                bag = read_bag(run.bag(row))
+                if (count := round(TOP_SHARE * len(bag.x))) == 0:
                     continue
-                scores, mean = [score_instances(model, bag, run.tasks) for model in models], bag.mean(0)[None]
-                p = run.answer(number, [own.logits for own in scores], mean).estimates[0][0]
-                predicted = (p / run.record.fitted[number][0].prior).argmax()
-                evidence = np.mean([list(own.evidence.values())[predicted] for own in scores], axis=0)
-                orders = [-evidence, -np.mean([own.attention for own in scores], axis=0), rng.random(len(bag))]
-                rest = [torch.from_numpy(bag[np.argsort(order)[count:]]) for order in orders]
-                after = run.answer(number, [model(rest).logits.numpy() for model in models], mean).estimates[0]
-                drops.append(p[predicted] - after[:, predicted])
+                scores = learners[0].explain_together(learners, bag, equal)
+                rankings = [*run.tasks.evidence(scores.evidence).values(), scores.attention, rng.random(len(bag.x))]
+                bags = BagBatch.pack([bag.x, *(bag.x[np.argsort(-own)[count:]] for own in rankings)])
+                logits = [learner.predict(bags).logits for learner in learners]
+                before, *after = run.fold_prediction(number, logits, bag_samples(bags)).estimates[0]
+                predicted = (before / run.record.calibrations[number][0].prior).argmax()
+                drops.append([before[predicted] - after[i][predicted] for i in (predicted, -2, -1)])
         rows.append([name, *(_mean(column) for column in np.transpose(drops).tolist())])
     show(["Fall in the predicted class's probability", "Top tenth by evidence", "By attention", "At random"], rows)
 
 
-def experts(bench: Bench) -> None:
-    rows = []
-    for name in ("colon-resnet18", "apl", "lung"):
-        own = read_json(bench.default_run(name).path / "analysis.json")["agreement"]
-        overlaps = (f"{own['overlap_mean'][i]:.2f} ± {own['overlap_sd'][i]:.2f}" for i in (0, 1))
-        rows.append([name, f"{np.mean(own['divergences']):.2f} ± {np.std(own['divergences']):.2f}", *overlaps])
-    show(["Cohort", "Divergence", "Overlap of the top 1%", "Of the top 5%"], rows)
-
-
 if __name__ == "__main__":
-    main(__doc__, tiles, cells, deletion, experts)
+    main(__doc__, tiles, cells, deletion)

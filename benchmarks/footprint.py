@@ -15,16 +15,14 @@ import torch
 
 import slidemix
 from slidemix.execution.hardware import Hardware
-from slidemix.features.bags import BagCache
-from slidemix.learners.neural.inference import forward_all, score_instances
-from slidemix.models import heads, transformer
+from slidemix.learners.neural.inference import predict, score_instances
+from slidemix.models.aggregators import transformer
+from slidemix.models.layers.attention import attend
 from slidemix.registry import AGGREGATORS
-from slidemix.tasks.classification import Classification
-from slidemix.tasks.targets import Tasks
 
 from cohorts import Bench, show
 from generated_data import repeated_slide, tissue_from
-from model_speed import WIDTH, generated_bags
+from model_speed import WIDTH, GeneratedBags
 from timing import memory_megabytes
 
 HUGE_BAG = 100_000
@@ -42,22 +40,23 @@ def _alone(work: Callable[..., object], *arguments: Any, **options: Any) -> tupl
         return process.submit(_measured, work, *arguments, **options).result()
 
 
-def _predict_and_explain(name: str, cache: BagCache) -> list[float]:
+def _predict_and_explain(name: str) -> list[float]:
     # Full self-attention here takes most of an hour. With fewer keys in the fused kernel, the same tensors are held.
-    transformer.attend = lambda q, k, v: heads.attend(q, k[:, :256], v[:, :256])
+    transformer.attend = lambda q, k, v: attend(q, k[:, :256], v[:, :256])
     transformer.Layer.carry_back = lambda self, share, cls, normed, whole=transformer.Layer.carry_back: torch.cat(
         [whole(self, share[:256], cls, normed[:256]), share[256:]]
     )
     model = slidemix.build_model(name, WIDTH, 2).requires_grad_(False)
-    forward_all(model, cache, [0], Hardware(torch.device("cpu")))
+    bag = GeneratedBags(HUGE_BAG, 1).whole(0)
+    predict(model, bag, Hardware())
     predicting = memory_megabytes("VmHWM")
-    score_instances(model, cache[0], Tasks([Classification(label="y", classes=["a", "b"])]))
+    score_instances(model, bag, Hardware())
     return [predicting / 1024, memory_megabytes("VmHWM") / 1024]
 
 
 def memory(bench: Bench) -> None:
-    cache, names = generated_bags(bench, HUGE_BAG, 1), [*AGGREGATORS, "moa-abmil", "moa-transmil", "moa-transformer"]
-    rows = ([name, *(f"{peak:.1f}" for peak in _alone(_predict_and_explain, name, cache)[1])] for name in names)
+    names = [*AGGREGATORS, "moa-abmil", "moa-transmil", "moa-transformer"]
+    rows = ([name, *(f"{peak:.1f}" for peak in _alone(_predict_and_explain, name)[1])] for name in names)
     show([f"{HUGE_BAG:,} × {WIDTH:,}", "Predict, GB", "Explain, GB"], rows)
 
 

@@ -6,17 +6,26 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import torch
 
 import slidemix
+from slidemix.api.results import Run
 from slidemix.evaluation.agreement import divergence
-from slidemix.features.bags import load_bag
+from slidemix.features.bags import read_bag
+from slidemix.files import read_json
 from slidemix.reporting.style import with_interval
-from slidemix.runs.run import Run
 
 from cohorts import Bench, main, show
+from mixture_variants import register
 
-COHORTS = ["lung", "breast", "kidney", "colon-resnet18", "apl"]
+COHORTS = ["lung", "breast", "colon-dinov2", "apl", "large-narrow"]
+MIXTURES = {
+    "mixture": {"model": "moa-abmil"},
+    "own projections": {"model": "moa-abmil", "shared_projection": False},
+    "ensemble": {"model": "ensemble-abmil"},
+    "mixed experts": {"model": "moa-abmil+dsmil+max+mean"},
+    "diversity term": {"model": "diverse"},
+    "tile routing": {"model": "tile_routed"},
+}
 
 
 def _cells(row: Any) -> list[str]:
@@ -38,8 +47,21 @@ def _compare(bench: Bench, out: str, cohorts: list[str], models: list[str], **op
 
 
 def mixture(bench: Bench) -> None:
-    _compare(bench, "mixture", COHORTS, ["abmil", "moa-abmil", "ensemble-abmil"])
-    _compare(bench, "mixture", COHORTS, ["ensemble-abmil", "moa-abmil"])
+    register()
+    _compare(bench, "mixture", COHORTS, ["abmil"], arm=[{"name": name} | own for name, own in MIXTURES.items()])
+    rows = []
+    for name in ("mixture", "own projections", "mixed experts", "diversity term"):
+        runs = [slidemix.load(bench.out / "mixture" / "runs" / cohort / name) for cohort in COHORTS]
+        between = [np.mean(read_json(run.path / "analysis.json")["agreement"]["divergences"]) for run in runs]
+        rows.append([name, *(f"{own:.2f} / {_from_even(run):.2f}" for own, run in zip(between, runs, strict=True))])
+    show(["Divergence between experts / from an even map", *COHORTS], rows)
+
+
+def _from_even(run: Run) -> float:
+    fold = run.record.folds[0]
+    learner = run.learner(fold.members[0])
+    maps = [expert.attention for row in fold.test for expert in learner.experts(read_bag(run.bag(row)))]
+    return float(np.mean([divergence(own, np.ones(len(own))) for own in maps]))
 
 
 def aggregators(bench: Bench) -> None:
@@ -55,11 +77,11 @@ def aggregators(bench: Bench) -> None:
 def frozen_experts(bench: Bench) -> None:
     """Expert indices may be pooled here only because the frozen ones are always the first."""
     arms = [{"name": f"{count} frozen", "frozen_experts": count} for count in (1, 2)]
-    _compare(bench, "mixture", ["lung", "apl"], ["moa-abmil"], arm=arms)
+    _compare(bench, "frozen", ["lung", "apl"], ["moa-abmil"], arm=arms, shared_projection=False)
     rows = []
     for cohort in ("lung", "apl"):
         for count in (1, 2):
-            run = slidemix.load(bench.out / "mixture" / "runs" / cohort / f"{count} frozen")
+            run = slidemix.load(bench.out / "frozen" / "runs" / cohort / f"{count} frozen")
             weights = (
                 run.table("routing.csv").groupby("member")[[f"expert_{i}" for i in range(count)]].mean().sum(axis=1)
             )
@@ -78,10 +100,8 @@ def _seed_divergences(run: Run) -> pd.Series:
     """Per fold: how far the attention maps of its models differ, on its test patients."""
     means = []
     for fold in run.record.folds:
-        bags = [torch.from_numpy(load_bag(run.bag(row))) for row in fold.test]
-        with torch.no_grad():
-            maps = [run.model(member) for member in fold.members]
-            each = [[model([bag], scores=True).pooled.attention.numpy() for model in maps] for bag in bags]
+        learners, bags = [run.learner(member) for member in fold.members], (read_bag(run.bag(r)) for r in fold.test)
+        each = [[learner.explain(bag).attention for learner in learners] for bag in bags]
         means.append(np.mean([divergence(a, b) for own in each for a, b in combinations(own, 2)]))
     return pd.Series(means)
 

@@ -1,4 +1,4 @@
-"""Speed and memory, on Linux. Prints the tables of docs/performance.md. `peers` needs torchmil."""
+"""Single models and memory, on Linux. Prints the later tables of docs/performance.md. `peers` needs torchmil."""
 
 import sys
 from pathlib import Path
@@ -6,11 +6,10 @@ from pathlib import Path
 sys.path.append(str(Path(__file__).parents[1] / "tests"))  # for the textbook forms
 
 from cohorts import main
-from embedding_speed import embedding
 from footprint import growth, memory
-from model_speed import cohort, mixtures, peers, tuning
+from model_speed import mixtures, peers, tuning
 from timing import machine
 
 if __name__ == "__main__":
     print(machine(), end="\n\n")
-    main(__doc__, mixtures, peers, tuning, embedding, cohort, memory, growth)
+    main(__doc__, mixtures, peers, tuning, memory, growth)

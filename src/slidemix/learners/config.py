@@ -1,6 +1,7 @@
 """How a model is trained."""
 
 from collections.abc import Mapping
+from math import ceil
 from typing import Any, ClassVar, Literal
 
 from slidemix.config import Config, option
@@ -39,6 +40,14 @@ class TrainingConfig(Config):
     token_budget: int = option(
         8192, "Instances in a micro-batch, times 16 on CUDA. It changes memory, not the result.", advanced=True, gt=0
     )
+
+    def steps(self, bags: int) -> int:
+        """In an epoch."""
+        return min(bags, max(self.least_steps, ceil(bags / self.step_bags)))
+
+    def first_counted(self, bags: int, warmup_epochs: int) -> int:
+        """The first epoch that may be kept."""
+        return min(max(warmup_epochs, min(self.least_bags // bags, self.epochs // 4)), self.epochs - 1)
 
 
 RECIPES: Mapping[str, Mapping[str, Any]] = {

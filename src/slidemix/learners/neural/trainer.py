@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from math import ceil, isfinite
+from math import isfinite
 
 import numpy as np
 import torch
@@ -21,6 +21,7 @@ from slidemix.progress import counted
 from slidemix.tasks.targets import Tasks
 
 GPU_BUDGET_FACTOR = 16
+MOST_BAGS = 64  # in a micro-batch: pooling weighs every row for every bag
 
 
 class WeightAverage:
@@ -73,7 +74,7 @@ class Trainer:
         augmentation = BagAugmentation.draw(self.bags, rows, len(self.model.centre), self.config, self.rng)
         lengths = [len(augmentation.kept[row]) if row in augmentation.kept else self.bags.sizes[row] for row in rows]
         while True:
-            groups = [[rows[i] for i in group] for group in grouped(lengths, self.budget, 64)]
+            groups = [[rows[i] for i in group] for group in grouped(lengths, self.budget, MOST_BAGS)]
             try:
                 return self._backward(groups, augmentation, scaled)
             except torch.OutOfMemoryError as error:
@@ -113,10 +114,9 @@ class Trainer:
         optimiser = kind(trained, config.learning_rate, weight_decay=config.weight_decay, fused=True)
         cosine = torch.optim.lr_scheduler.CosineAnnealingLR(optimiser, config.epochs)
         scaler = torch.amp.GradScaler(self.hardware.device.type, enabled=self.hardware.dtype == torch.float16)
-        steps = min(len(train), max(config.least_steps, ceil(len(train) / config.step_bags)))
+        steps = config.steps(len(train))
         average = WeightAverage(trained, config.average_epochs * steps)
-        settled = min(config.least_bags // len(train), config.epochs // 4)
-        first_counted = min(max(model.aggregator.warmup_epochs, settled), config.epochs - 1)
+        first_counted = config.first_counted(len(train), model.aggregator.warmup_epochs)
         history, gained = History(), 0
 
         for epoch in counted(range(config.epochs), "One model", "epochs at most"):

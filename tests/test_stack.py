@@ -1,0 +1,128 @@
+"""The quick learners, and the stack that joins them to the mixture."""
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from safetensors.numpy import load_file
+from sklearn.kernel_ridge import KernelRidge
+from sklearn.metrics import roc_auc_score
+from sklearn.metrics.pairwise import rbf_kernel
+
+import slidemix
+from slidemix.features.bags import bag_moments, read_bag
+from slidemix.features.batch import BagBatch
+from slidemix.learners import kernel
+from slidemix.learners.responses import held_out_ridge, responses
+from slidemix.learners.stack import PARTS
+from slidemix.learners.weighing import HeldOut
+from slidemix.tasks.classification import Classification
+from slidemix.tasks.regression import Regression
+from slidemix.tasks.survival import Survival
+from slidemix.tasks.task import TargetStats
+
+from generated import QUICK, write_bag
+
+BINARY, EVEN = Classification(label="y", classes=["a", "b"]), TargetStats(prior=[0.5, 0.5])
+
+
+def test_held_out_ridge_equals_scikit_learns_refits():
+    rng = np.random.default_rng(0)
+    gram, values, weights = rbf_kernel(rng.normal(size=(40, 3))), rng.normal(size=(40, 2)), rng.random(40)
+    weights[:3] = 0
+    masks = [np.arange(40) % 4 == i for i in range(4)]
+
+    def refit(penalty, mask):
+        return KernelRidge(alpha=penalty, kernel="precomputed").fit(gram[~mask][:, ~mask], values[~mask], weights[~mask])
+
+    def error(penalty):
+        return sum(weights[m] @ ((refit(penalty, m).predict(gram[m][:, ~m]) - values[m]) ** 2).sum(1) for m in masks)
+
+    penalties = (30, 1, 0.01)
+    for mask, ours in zip(masks, held_out_ridge(gram, values, weights, penalties, masks, masks), strict=True):
+        assert gram @ ours == pytest.approx(refit(min(penalties, key=error), mask).predict(gram[:, ~mask]), abs=1e-8)
+
+
+def test_random_features_give_the_gaussian_kernel():
+    x = np.random.default_rng(0).normal(size=(30, 60))
+    waves = kernel._waves(kernel._phases(x, {"centre": np.zeros(60), "scale": np.full(60, 0.1)}))
+    assert waves @ waves.T == pytest.approx(rbf_kernel(x, gamma=0.1**2 / 2), abs=0.05)
+
+
+def test_responses_are_labels_values_and_martingale_residuals():
+    classes = np.array([[0, 0], [0, 0], [0, 0], [1, 0], [np.nan, 0]])
+    values, weights = responses(BINARY, classes, BINARY.fit(classes[:4]))
+    assert values.tolist() == [[2, -2]] * 3 + [[-2, 2], [0, 0]]
+    assert weights / weights[0] == pytest.approx([1, 1, 1, 3, 0])
+    values, _ = responses(Regression(label="y"), np.array([[1.0, 0], [7, 0]]), TargetStats(prior=[3, 2]))
+    assert values[:, 0].tolist() == [-1, 2]
+    survival, times = Survival(label="t", event="e"), np.c_[np.arange(1, 41), np.arange(40) % 2]
+    values, weights = responses(survival, times, survival.fit(times))
+    residuals = values[:, 0] * weights
+    assert (residuals[::2] < 0).all() and residuals[1] > residuals[-1]
+
+
+def held_out(patients, qualities, seed=0):
+    rng, y = np.random.default_rng(seed), np.arange(patients) % 2
+    scores = np.array(qualities) * (y[:, None] - 0.5) + rng.normal(size=(patients, len(qualities)))
+    return HeldOut(BINARY, np.c_[y, y].astype(float), EVEN), scores[:, :, None] * [-0.5, 0.5]
+
+
+def test_weights_reach_the_likelihood_ratio_and_ignore_loud_noise():
+    problem, logits = held_out(4000, [2, 1, 0])
+    assert problem.weigh(logits * [[1], [1], [30]])[0] == pytest.approx([2, 1, 0], abs=0.25)
+
+
+def test_sixty_patients_leave_equally_good_learners_near_equal_weights():
+    weights = np.array([problem.weigh(logits)[0] for problem, logits in (held_out(60, [2] * 3, s) for s in range(8))])
+    assert (weights / weights.sum(1, keepdims=True)).std() < 0.08
+
+
+@pytest.mark.parametrize("name", ["linear-probe", "kernel", "top-tiles"])
+def test_a_quick_learners_evidence_adds_up_to_its_logits(features, name):
+    run = features.run
+    learner = run.learner(run.record.folds[0].members[0]).parts[name]
+    bags = [read_bag(run.bag(row)) for row in range(6)]
+    rests = [learner.predict(bag).logits[0] - learner.explain(bag).evidence.sum(0) for bag in bags]
+    assert np.ptp(rests, axis=0).max() < 1e-3 < np.ptp(learner.predict(BagBatch.join(bags)).logits, axis=0).max()
+
+
+def test_models_explained_together_give_the_mean_of_their_explanations(features):
+    run = features.run
+    learners, bag = [run.learner(m) for fold in run.record.folds for m in fold.members], read_bag(run.bag(0))
+    together = learners[0].explain_together(learners, bag, np.full((len(learners), 2), 1 / len(learners)))
+    assert together.evidence == pytest.approx(np.mean([own.explain(bag).evidence for own in learners], 0), abs=1e-5)
+
+
+def test_no_model_holds_a_patients_vector(features):
+    run = features.run
+    bags = BagBatch.join([read_bag(run.bag(row)) for row in range(len(run.record.cases))])
+    theirs = np.r_[bags.x.numpy(), bag_moments(bags)[0]]
+    for array in load_file(run.path / "models" / "r0-f0-m0.safetensors").values():
+        for rows in (np.atleast_2d(array), np.atleast_2d(array).T):
+            if rows.ndim == 2 and rows.shape[1] == theirs.shape[1]:
+                assert torch.cdist(torch.tensor(rows).double(), torch.tensor(theirs)).min() > 0.02
+
+
+def test_the_report_gives_each_parts_figure_and_weight(features):
+    stack, table = features.run.metrics["targets"]["diagnosis"]["stack"], features.run.table("baseline_predictions.csv")
+    assert tuple(stack) == PARTS and sum(own["weight"] for own in stack.values()) == pytest.approx(1)
+    for name, own in stack.items():
+        rows = table[table["predictor"] == f"part: {name}"]
+        assert own["auroc"]["value"] == pytest.approx(roc_auc_score(rows["label"], rows["p_pos"]))
+        assert f"{own['weight']:.0%}" in (features.run.path / "report.html").read_text()
+
+
+def test_a_label_that_only_the_spread_tells_is_learned_beside_other_tasks(tmp_path):
+    rng, spread = np.random.default_rng(0), np.linspace(0.7, 1.4, 60)
+    for i, own in enumerate(spread):
+        write_bag(tmp_path / "f" / f"s{i}.h5", own * rng.normal(size=(40, 8)))
+    table = pd.DataFrame({"slide": [f"s{i}" for i in range(60)], "wide": spread > 1, "spread": spread, "died": 1})
+    table = table.assign(months=np.exp(-3 * spread + 0.1 * rng.normal(size=60)))
+    table.loc[::7, "spread"] = np.nan
+    tasks = {"label": ["wide", "spread", "months"], "task": ["classification", "regression", "survival"]}
+    run = slidemix.train(tmp_path / "f", table, out=tmp_path / "run", event="died", **tasks, **QUICK | {"epochs": 1})
+    for label, metric in (("wide", "auroc"), ("spread", "r2"), ("months", "c_index")):
+        own = run.metrics["targets"][label]
+        assert own["pooled"][metric]["value"] > 0.8 > own["stack"]["linear-probe"][metric]["value"]
+        assert max(own["stack"], key=lambda name: own["stack"][name]["weight"]) == "kernel"
