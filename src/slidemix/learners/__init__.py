@@ -4,5 +4,6 @@ BUILT_IN = {
     "auto": "slidemix.learners.stack:Stack",
     "linear-probe": "slidemix.learners.linear:LinearProbe",
     "kernel": "slidemix.learners.kernel:KernelModel",
+    "spread": "slidemix.learners.kernel:SpreadModel",
     "top-tiles": "slidemix.learners.top_tiles:TopTiles",
 }

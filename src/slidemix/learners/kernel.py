@@ -19,8 +19,7 @@ from slidemix.learners.responses import held_out_ridge, responses
 from slidemix.models.scaling import floored
 from slidemix.tasks.targets import Tasks
 
-FREQUENCIES = 2048  # each gives a cosine and a sine
-REACH = 0.5  # two typical bags have a kernel of exp(−REACH)
+FREQUENCIES = 3072  # each gives a cosine and a sine
 PENALTIES = (30.0, 10.0, 3.0, 1.0, 0.3, 0.1, 0.03)
 
 
@@ -35,6 +34,10 @@ def _summaries(means: np.ndarray, variances: np.ndarray) -> np.ndarray:
     return np.concatenate([means, np.sqrt(variances)], axis=1)
 
 
+def _inverse(spread: np.ndarray) -> np.ndarray:
+    return 1 / floored(torch.from_numpy(spread)).numpy()
+
+
 def _phases(summaries: np.ndarray, arrays: Mapping[str, np.ndarray]) -> torch.Tensor:
     scaled = torch.from_numpy((summaries - arrays["centre"]) * arrays["scale"]).float()
     return scaled @ _frequencies(scaled.shape[1])
@@ -46,16 +49,21 @@ def _waves(phases: torch.Tensor) -> np.ndarray:
 
 class KernelModel(QuickLearner):
     trained = "weight", "bias"
+    reach = 1.0  # two typical bags have a kernel of exp(−reach)
+
+    @staticmethod
+    def relevance(means: np.ndarray, variances: np.ndarray) -> np.ndarray:
+        """How much each of a summary's values counts. A feature's mean and spread share a unit: its overall spread."""
+        return np.tile(_inverse(np.sqrt(variances.mean(0) + means.var(0))), 2)
 
     @classmethod
     def fit_arrays(cls, like: Self, data: Sequence[TrainingData]) -> list[dict[str, np.ndarray]]:
         first = data[0]
         pool = first.pool
         means, variances = first.bags.means[pool], first.bags.variances[pool]
-        summaries = _summaries(means, variances)
-        # Mean and spread share a feature's unit: its spread over all instances.
-        unit = np.tile(floored(torch.from_numpy(np.sqrt(variances.mean(0) + means.var(0)))).numpy(), 2)
-        scale = np.sqrt(REACH / max((summaries / unit).var(0).sum(), 1e-12)) / unit
+        summaries, relevance = _summaries(means, variances), cls.relevance(means, variances)
+        variation = (summaries * relevance).var(0).sum()
+        scale = relevance * (np.sqrt(cls.reach / variation) if variation > 1e-12 else 0)
         scaling = {"centre": summaries.mean(0), "scale": scale}
         waves = _waves(_phases(summaries, scaling))
         waves -= (typical := waves.mean(0))
@@ -116,3 +124,21 @@ class KernelModel(QuickLearner):
             "The kernel model is ridge regression on random Fourier features of each bag's mean and standard "
             "deviation, with a cross-validated penalty."
         )
+
+
+class SpreadModel(KernelModel):
+    """It sees only how varied a bag is. That is weak alone, but it errs on other patients than the mean does."""
+
+    reach = 0.5
+
+    @staticmethod
+    def relevance(means: np.ndarray, variances: np.ndarray) -> np.ndarray:
+        return np.r_[np.zeros(means.shape[1]), _inverse(np.sqrt(variances).std(0))]
+
+    @classmethod
+    def title(cls, settings: Mapping[str, Any]) -> str:
+        return "spread model"
+
+    @classmethod
+    def methods(cls, settings: Mapping[str, Any], tasks: Tasks) -> str:
+        return "The spread model is kernel ridge regression on each bag's standard deviations alone."

@@ -1,16 +1,20 @@
 """Weights for several sets of logits, from cases that none of them was trained on."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import torch
 from scipy.optimize import minimize
+from scipy.special import softmax
+from torch import Tensor
 
 from slidemix.tasks.task import TargetStats, Task
 
 LEAST_SLOPE = 0.02  # so that a small cohort's bad luck never leaves a model that says the same of everyone
 SLOPE_PRIOR = 1.0  # in patients
-EQUAL_PRIOR = 20.0  # in patients: how firmly the weights are held to being equal
+TOLERANCE = 0.35  # times √patients: a gap in summed loss that costs a learner a factor e of its weight
+START_PRIOR = 100.0  # in patients: how firmly the joint fit is held to those weights
 
 
 @dataclass(frozen=True)
@@ -21,21 +25,25 @@ class HeldOut:
     targets: np.ndarray
     stats: TargetStats
 
+    @cached_property
+    def _known(self) -> np.ndarray:
+        return ~np.isnan(self.targets[:, 0])
+
+    def _loss(self, logits: Tensor) -> Tensor:
+        return self.task.loss(logits, torch.tensor(self.targets[self._known]), self.stats, balanced=True).sum()
+
     def fit(
         self, logits: np.ndarray, start: np.ndarray, pull: float, least: float = 0.0
     ) -> tuple[np.ndarray, np.ndarray]:
         """M weights for n × M × outputs logits, pulled towards `start`, and a bias for each output."""
-        known = ~np.isnan(self.targets[:, 0])
-        parts, targets, count = torch.tensor(logits[known], dtype=torch.float64), self.targets[known], len(start)
+        parts, count = torch.tensor(logits[self._known], dtype=torch.float64), len(start)
         prior = torch.tensor(np.r_[start, np.zeros(self.task.outputs)])
         pulls = torch.tensor([pull] * count + [SLOPE_PRIOR] * self.task.outputs)
 
         def objective(values: np.ndarray) -> tuple[float, np.ndarray]:
             free = torch.tensor(values, requires_grad=True)
             with torch.enable_grad():
-                joined = free[:count] @ parts + free[count:]
-                loss = self.task.loss(joined, torch.tensor(targets), self.stats, balanced=True).sum()
-                total = loss + (pulls * (free - prior).square()).sum() / 2
+                total = self._loss(free[:count] @ parts + free[count:]) + (pulls * (free - prior).square()).sum() / 2
                 return total.item(), torch.autograd.grad(total, free)[0].numpy()
 
         bounds = [(least, None)] * count + [(None, None)] * self.task.outputs
@@ -43,11 +51,16 @@ class HeldOut:
         return best[:count], best[count:]
 
     def weigh(self, logits: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """As `fit`, in two steps. Each learner is first scaled by how far it can be believed, which quietens one
-        that knows nothing. Only then are equal weights a fair start."""
-        count = logits.shape[1]
-        slopes = np.concatenate(
-            [self.fit(logits[:, [i]], np.ones(1), SLOPE_PRIOR, LEAST_SLOPE)[0] for i in range(count)]
-        )
-        weights, bias = self.fit(logits * slopes[:, None], np.full(count, 1 / count), EQUAL_PRIOR)
+        """As `fit`, with little freedom, so that sixty patients are not overfitted.
+
+        Each learner is scaled by how far it can be believed, which quietens one that knows nothing. They then share
+        the say equally, but for gaps in their losses that chance would hardly give. The joint fit starts there.
+        """
+        slopes, losses = [], []
+        for own in logits.transpose(1, 0, 2):
+            [slope], bias = self.fit(own[:, None], np.ones(1), SLOPE_PRIOR, LEAST_SLOPE)
+            slopes.append(slope)
+            losses.append(float(self._loss(torch.tensor(slope * own[self._known] + bias))))
+        start = softmax(-np.array(losses) / (TOLERANCE * np.sqrt(max(self._known.sum(), 1))))
+        weights, bias = self.fit(logits * np.array(slopes)[:, None], start, START_PRIOR)
         return weights * slopes, bias
