@@ -1,9 +1,9 @@
 """Putting tile scores where the tiles are: on a raster, and in GeoJSON."""
 
 from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
+from pydantic_core import to_json
 
 Bounds = tuple[float, float, float, float]  # x, y, width, height
 
@@ -28,19 +28,18 @@ def rasterise(
 
 def geojson(
     scores: Mapping[str, np.ndarray], coords: np.ndarray, tile: tuple[float, float], origin: tuple[float, float]
-) -> dict[str, Any]:
-    """Tiles for QuPath, which counts from `origin`, the corner of the scanned part."""
-    features = []
-    for (x, y), values in zip((coords - origin).tolist(), np.column_stack(list(scores.values())).tolist(), strict=True):
+) -> str:
+    """Tiles for QuPath, which counts from `origin`, the corner of the scanned part.
+
+    Each becomes text at once: holding a slide's worth of small lists keeps the garbage collector busy for seconds.
+    """
+
+    def feature(x: float, y: float, *values: float) -> bytes:
         right, bottom = x + tile[0], y + tile[1]
-        features.append(
-            {
-                "type": "Feature",
-                "geometry": {
-                    "type": "Polygon",
-                    "coordinates": [[[x, y], [right, y], [right, bottom], [x, bottom], [x, y]]],
-                },
-                "properties": {"objectType": "tile", "measurements": dict(zip(scores, values, strict=True))},
-            }
-        )
-    return {"type": "FeatureCollection", "features": features}
+        ring = [[x, y], [right, y], [right, bottom], [x, bottom], [x, y]]
+        properties = {"objectType": "tile", "measurements": dict(zip(scores, values, strict=True))}
+        geometry = {"type": "Polygon", "coordinates": [ring]}
+        return to_json({"type": "Feature", "geometry": geometry, "properties": properties})
+
+    columns = (column.tolist() for column in (*(coords - origin).T, *scores.values()))
+    return '{"type":"FeatureCollection","features":[' + b",".join(map(feature, *columns)).decode() + "]}"

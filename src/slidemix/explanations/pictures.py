@@ -1,6 +1,5 @@
 """The pictures and GeoJSON beside a case's instances.csv."""
 
-import json
 from pathlib import Path
 
 import numpy as np
@@ -65,7 +64,7 @@ def _geojson(explanation: Explanation, view: SlideView) -> str:
         name: column.to_numpy() for name, column in explanation.instances.iloc[view.start : view.stop, 3:].items()
     }
     origin = view.bounds[:2] if view.bounds_are_the_scans else (0, 0)
-    return json.dumps(geojson(scores, explanation.layout.coords(view), view.tile, origin))
+    return geojson(scores, explanation.layout.coords(view), view.tile, origin)
 
 
 def overlay(explanation: Explanation, view: SlideView, layer: Layer, under: Image.Image) -> Image.Image:

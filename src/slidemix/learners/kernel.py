@@ -109,7 +109,7 @@ class KernelModel(QuickLearner):
             linear += of_mean
             square += of_variance
             constant += (mean - typical_mean)[:, None] * of_mean - typical_spread[:, None] ** 2 * of_variance
-        centre, first, second = (torch.from_numpy(array).float() for array in (mean, linear, square))
+        centre, first, second = (torch.tensor(array.T.copy()).float().t() for array in (mean, linear, square))
         deviations = (chunk - centre for chunk in bag.x.split(max(1, CHUNK_VALUES // len(mean))))
         parts = torch.cat([own @ first + own.square_() @ second for own in deviations])
         return (parts.numpy() + constant.sum(0)) / len(parts)

@@ -92,7 +92,7 @@ class InstanceScores:
     """Of one bag's N instances."""
 
     attention: np.ndarray  # where the learner looked; it sums to 1
-    evidence: np.ndarray  # N × outputs: how far each instance moves each logit
+    evidence: np.ndarray  # N × outputs: how far each instance moves each logit, up to what a softmax ignores
     experts: list[Expert] = field(default_factory=list)  # the chosen ones, the heaviest first
 
 

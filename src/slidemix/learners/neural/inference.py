@@ -71,21 +71,25 @@ def experts_of(model: BagModel, bag: BagBatch, hardware: Hardware) -> list[Exper
     return _chosen_experts(output.pooled)
 
 
-def score_instances(model: BagModel, bag: BagBatch, hardware: Hardware) -> InstanceScores:
+def score_instances(
+    model: BagModel, bag: BagBatch, hardware: Hardware, contrasts: np.ndarray | None = None
+) -> InstanceScores:
     """Evidence is (xᵢ − training mean) · ∂logit/∂xᵢ, with the experts as chosen.
 
-    The model's entry is linear, so the same product is taken after it, where a stem has made it narrow.
+    The model's entry is linear, so the same product is taken after it, where a stem has made it narrow. Each row of
+    `contrasts` stands for one logit, and a row of zeros saves a backward pass.
     """
+    rows = torch.eye(model.head.out_features) if contrasts is None else torch.tensor(contrasts).float()
+    evidence = np.zeros((bag.lengths[0], len(rows)), np.float32)
     try:
         entry = _entry(model, bag, hardware).detach().requires_grad_()
         origin = _entry(model, BagBatch.pack([model.training_mean[None]]), hardware)[0]
         with torch.enable_grad():
-            output, evidence = model(bag.to(hardware.device), scores=True, entry=entry), []
-            for logit in output.logits[0]:
-                [gradient] = torch.autograd.grad(logit, entry, retain_graph=True)
-                evidence.append(torch.einsum("nd,nd->n", gradient, entry.detach()) - gradient @ origin)
+            output = model(bag.to(hardware.device), scores=True, entry=entry)
+        for i in rows.any(1).nonzero()[:, 0].tolist():
+            [slope] = torch.autograd.grad(output.logits, entry, rows[[i]].to(entry.device), retain_graph=True)
+            evidence[:, i] = (-(slope @ origin) + slope.mul_(entry.detach()).sum(1)).cpu().numpy()
     except torch.OutOfMemoryError as error:
         raise too_large(bag.lengths[0], hardware) from error
     assert output.pooled.attention is not None
-    attention = output.pooled.attention.detach().cpu().numpy()
-    return InstanceScores(attention, torch.stack(evidence, dim=1).cpu().numpy(), _chosen_experts(output.pooled))
+    return InstanceScores(output.pooled.attention.detach().cpu().numpy(), evidence, _chosen_experts(output.pooled))

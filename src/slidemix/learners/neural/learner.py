@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from scipy.linalg import block_diag
 
 from slidemix.execution.hardware import Hardware
 from slidemix.features.batch import BagBatch
@@ -51,7 +52,9 @@ class NeuralLearner(Learner):
         return inference.predict(self.model, _unnamed(bags), self.hardware)
 
     def explain(self, bag: BagBatch) -> InstanceScores:
-        return inference.score_instances(self.model, _unnamed(bag), self.hardware)
+        """A softmax ignores what its logits share, so each class is measured from its task's first."""
+        blocks = [np.eye(task.outputs) - (task.outputs > 1) * np.eye(task.outputs)[0] for task in self.tasks]
+        return inference.score_instances(self.model, _unnamed(bag), self.hardware, block_diag(*blocks))
 
     def experts(self, bag: BagBatch) -> list[Expert]:
         is_mixture = hasattr(self.model.aggregator, "experts")
