@@ -5,12 +5,11 @@ import pandas as pd
 from sklearn.metrics import roc_auc_score
 
 import slidemix
+from slidemix.api.results import Run
 from slidemix.explanations.explanation import Explanation
 from slidemix.features.bags import read_bag
 from slidemix.features.batch import BagBatch
 from slidemix.features.fair_sample import bag_samples
-from slidemix.files import read_json
-from slidemix.api.results import Run
 
 from cohorts import Bench, main, show
 

@@ -11,13 +11,13 @@ import h5py
 import numpy as np
 import pandas as pd
 import torch
+from processes import Used, watch
 from torch import Tensor, nn
 
 import slidemix
 from slidemix.explanations.explanation import Explanation
 
 from cohorts import Bench, main, show
-from processes import Used, watch
 from timing import DEFAULT, machine
 
 RELEASE = "79e45ef"  # 0.1.0
@@ -150,7 +150,9 @@ def new_bags(bench: Bench) -> None:
             with h5py.File(folder / name / f"{name}-{i}.h5", "w") as file:
                 file["features"] = rng.standard_normal((tiles, 1024), np.float32)
                 file["coords"] = 512 * np.stack(np.divmod(np.arange(tiles), int(tiles**0.5))[::-1], axis=1)
-    pd.DataFrame({"slide": [f"cohort-{i}" for i in range(30)], "y": np.arange(30) % 2}).to_csv(folder / "t.csv", index=False)
+    pd.DataFrame({"slide": [f"cohort-{i}" for i in range(30)], "y": np.arange(30) % 2}).to_csv(
+        folder / "t.csv", index=False
+    )
     sources = {"0.1.0": _release(bench), "now": None}
     for version, source in sources.items():
         flags = "--label", "y", "--epochs", 1, "--out", folder / version

@@ -97,7 +97,10 @@ def shared_mixture(peaks=True):
 @pytest.mark.parametrize("lengths", [(5, 1, 9), (6, 6, 6)])
 @pytest.mark.parametrize("peaks", [False, True])
 def test_the_fused_mixture_equals_experts_that_each_have_a_copy_of_its_projection(lengths, peaks):
-    fused, plain = shared_mixture(peaks), slidemix.build_model("moa-abmil", 6, 3, width=16, attention_width=8, peaks=peaks)
+    fused, plain = (
+        shared_mixture(peaks),
+        slidemix.build_model("moa-abmil", 6, 3, width=16, attention_width=8, peaks=peaks),
+    )
     plain.eval().load_state_dict(fused.state_dict(), strict=False)
     assert type(plain.aggregator) is Mixture
     for part in (*plain.aggregator.experts, plain.aggregator.router):
@@ -183,7 +186,9 @@ def test_held_out_predictions_come_from_whole_bags(lesions, tmp_path, model):
 
 
 def test_a_stack_on_large_bags_can_be_tuned(lesions, tmp_path):
-    tuned = slidemix.tune(lesions.input, lesions.table, label="y", base=lesions.run.path, out=tmp_path, epochs=2, seeds=1, folds=3)
+    tuned = slidemix.tune(
+        lesions.input, lesions.table, label="y", base=lesions.run.path, out=tmp_path, epochs=2, seeds=1, folds=3
+    )
     member = tuned.record.folds[0].members[0]
     assert torch.equal(network(tuned, member).stem.weight, network(lesions.run, member).stem.weight)
 

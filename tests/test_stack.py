@@ -33,7 +33,9 @@ def test_held_out_ridge_equals_scikit_learns_refits():
     masks = [np.arange(40) % 4 == i for i in range(4)]
 
     def refit(penalty, mask):
-        return KernelRidge(alpha=penalty, kernel="precomputed").fit(gram[~mask][:, ~mask], values[~mask], weights[~mask])
+        return KernelRidge(alpha=penalty, kernel="precomputed").fit(
+            gram[~mask][:, ~mask], values[~mask], weights[~mask]
+        )
 
     def error(penalty):
         return sum(weights[m] @ ((refit(penalty, m).predict(gram[m][:, ~m]) - values[m]) ** 2).sum(1) for m in masks)

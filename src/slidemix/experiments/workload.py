@@ -87,7 +87,8 @@ class Workload:
                 total.item()
 
             trained, scored = (
-                _seconds(work) / (count * size) for work in (step, lambda: forward(model, BagBatch.pack(bags), hardware))
+                _seconds(work) / (count * size)
+                for work in (step, lambda: forward(model, BagBatch.pack(bags), hardware))
             )
         first = config.first_counted(patients, model.aggregator.warmup_epochs)
         epochs = min(config.epochs, first + EPOCHS_PER_PATIENCE * (config.patience or config.epochs))
