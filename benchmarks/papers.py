@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from mixture_variants import register
 
 import slidemix
 from slidemix.api.results import Run
@@ -16,6 +15,7 @@ from slidemix.files import read_json
 from slidemix.reporting.style import with_interval
 
 from cohorts import Bench, main, show
+from mixture_variants import register
 
 COHORTS = ["lung", "breast", "colon-dinov2", "apl", "large-narrow"]
 MIXTURES = {

@@ -11,13 +11,13 @@ import h5py
 import numpy as np
 import pandas as pd
 import torch
-from processes import Used, watch
 from torch import Tensor, nn
 
 import slidemix
 from slidemix.explanations.explanation import Explanation
 
 from cohorts import Bench, main, show
+from processes import Used, watch
 from timing import DEFAULT, machine
 
 RELEASE = "79e45ef"  # 0.1.0

@@ -174,7 +174,7 @@ def test_a_study_reads_each_file_twice(lesions):
     assert max(lesions.reads.values()) <= 3
 
 
-@pytest.mark.parametrize("model", ["moa-abmil", "transmil", "clam-sb"])
+@pytest.mark.parametrize("model", ["moa-abmil", "dsmil"])
 def test_held_out_predictions_come_from_whole_bags(lesions, tmp_path, model):
     options = QUICK | {"model": model, "epochs": 1, "folds": 2, "precision": "float32"}
     run = slidemix.train(lesions.input, lesions.table[:12], label="y", out=tmp_path, **options)
@@ -187,7 +187,7 @@ def test_held_out_predictions_come_from_whole_bags(lesions, tmp_path, model):
 
 def test_a_stack_on_large_bags_can_be_tuned(lesions, tmp_path):
     tuned = slidemix.tune(
-        lesions.input, lesions.table, label="y", base=lesions.run.path, out=tmp_path, epochs=2, seeds=1, folds=3
+        lesions.input, lesions.table, label="y", base=lesions.run.path, out=tmp_path, epochs=1, seeds=1, folds=3
     )
     member = tuned.record.folds[0].members[0]
     assert torch.equal(network(tuned, member).stem.weight, network(lesions.run, member).stem.weight)

@@ -6,6 +6,7 @@ import pytest
 import torch
 from safetensors.numpy import load_file
 from sklearn.kernel_ridge import KernelRidge
+from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score
 from sklearn.metrics.pairwise import rbf_kernel
 
@@ -58,7 +59,7 @@ def test_responses_are_labels_values_and_martingale_residuals():
     assert weights / weights[0] == pytest.approx([1, 1, 1, 3, 0])
     values, _ = responses(Regression(label="y"), np.array([[1.0, 0], [7, 0]]), TargetStats(prior=[3, 2]))
     assert values[:, 0].tolist() == [-1, 2]
-    survival, times = Survival(label="t", event="e"), np.c_[np.arange(1, 41), np.arange(40) % 2]
+    survival, times = Survival(label="t", event="e"), np.c_[np.arange(1.0, 41), np.arange(40) % 2]
     values, weights = responses(survival, times, survival.fit(times))
     residuals = values[:, 0] * weights
     assert (residuals[::2] < 0).all() and residuals[1] > residuals[-1]
@@ -75,12 +76,18 @@ def test_weights_reach_the_likelihood_ratio_and_ignore_loud_noise():
     assert problem.weigh(logits * [[1], [1], [30]])[0] == pytest.approx([2, 1, 0], abs=0.25)
 
 
-def test_sixty_patients_leave_equally_good_learners_near_equal_weights():
-    weights = np.array([problem.weigh(logits)[0] for problem, logits in (held_out(60, [2] * 3, s) for s in range(8))])
-    assert (weights / weights.sum(1, keepdims=True)).std() < 0.08
+def test_sixty_patients_are_overfitted_less_than_by_logistic_regression():
+    """The five learners share most of their errors, and are equally good."""
+    ours, theirs = [], []
+    for seed in range(8):
+        problem, own = held_out(60, [2] * 5, seed)
+        logits = own[:, :1] + 0.3 * held_out(60, [0] * 5, seed + 100)[1]
+        ours.append(problem.weigh(logits)[0])
+        theirs.append(LogisticRegression().fit(2 * logits[:, :, 1], problem.targets[:, 0]).coef_[0])
+    assert np.std(ours, axis=1).mean() < 0.7 * np.std(theirs, axis=1).mean()
 
 
-@pytest.mark.parametrize("name", ["linear-probe", "kernel", "top-tiles"])
+@pytest.mark.parametrize("name", PARTS[1:])
 def test_a_quick_learners_evidence_adds_up_to_its_logits(features, name):
     run = features.run
     learner = run.learner(run.record.folds[0].members[0]).parts[name]
@@ -127,4 +134,4 @@ def test_a_label_that_only_the_spread_tells_is_learned_beside_other_tasks(tmp_pa
     for label, metric in (("wide", "auroc"), ("spread", "r2"), ("months", "c_index")):
         own = run.metrics["targets"][label]
         assert own["pooled"][metric]["value"] > 0.8 > own["stack"]["linear-probe"][metric]["value"]
-        assert max(own["stack"], key=lambda name: own["stack"][name]["weight"]) == "kernel"
+        assert max(own["stack"], key=lambda name: own["stack"][name]["weight"]) in ("kernel", "spread")

@@ -11,9 +11,12 @@ from slidemix.cohort.labels import usual_spellings
 from slidemix.cohort.matching import Entry, match, read_cohort_table
 from slidemix.cohort.tables import TableLike
 from slidemix.errors import SlidemixError, some
+from slidemix.experiments.cost import StudyCost
 from slidemix.extraction.estimates import Size, Workload
+from slidemix.features.bags import bag_size
 from slidemix.features.inspection import inspect_all
 from slidemix.learners.catalogue import check_model
+from slidemix.learners.spec import ModelSpec
 from slidemix.settings import Settings
 from slidemix.status import InputStatus, tally
 from slidemix.study.config import StudyConfig
@@ -89,7 +92,11 @@ def fill_in(checked: Checked, input: str | Path, table: TableLike | None, settin
         checked.refusals += filter(None, [work.refusal(counts)])
     check_model(settings.network, spec.kind if files else found.kind)
     if labelled:
-        fold_cases(cases, tasks, config)
+        _, folds = fold_cases(cases, tasks, config)
+        if found.kind == "features":
+            bag_sizes = list(map(bag_size, cohort.bags))
+            model = ModelSpec(config=settings.network, in_features=spec.width, outputs=tasks.outputs)
+            checked.estimate += f"\n{StudyCost(bag_sizes, folds, model, settings.training, settings.machine)}"
 
 
 def _counts(entries: list[Entry], sizes: dict[str, Size], config: StudyConfig) -> pd.DataFrame:

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 from slidemix.experiments.analysis import analyse
 from slidemix.experiments.assembly import assemble
+from slidemix.experiments.cost import StudyCost
 from slidemix.experiments.experiment import Experiment, fit
 from slidemix.experiments.scoring import Scores, score
-from slidemix.experiments.workload import Workload
 from slidemix.files import write_json
 from slidemix.progress import in_stages
 from slidemix.runs.run import SavedRun
@@ -39,7 +39,7 @@ def finish(experiment: Experiment, control: Finished | None = None) -> Finished:
 
 def cross_validate(experiment: Experiment, control: Finished | None = None) -> Finished:
     study, settings = experiment.study, experiment.settings
-    workload = Workload(study.working_set.sizes, study.folds, experiment.spec, settings.training, settings.machine)
-    with in_stages("The study", workload.stages):
+    cost = StudyCost(study.working_set.sizes, study.folds, experiment.spec, settings.training, settings.machine)
+    with in_stages("The study", cost.stages):
         train_models([experiment])
         return finish(experiment, control)

@@ -27,7 +27,7 @@ from slidemix.tasks.targets import Tasks
 from slidemix.tasks.task import TargetStats
 
 # The first speaks for the stack where only one can: in its attention, experts, embedding and history.
-PARTS = ("moa-abmil", "linear-probe", "kernel", "top-tiles")
+PARTS = ("moa-abmil", "linear-probe", "kernel", "spread", "top-tiles")
 
 
 class Stack(Learner):

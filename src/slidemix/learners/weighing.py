@@ -13,8 +13,7 @@ from slidemix.tasks.task import TargetStats, Task
 
 LEAST_SLOPE = 0.02  # so that a small cohort's bad luck never leaves a model that says the same of everyone
 SLOPE_PRIOR = 1.0  # in patients
-TOLERANCE = 0.35  # times √patients: a gap in summed loss that costs a learner a factor e of its weight
-START_PRIOR = 100.0  # in patients: how firmly the joint fit is held to those weights
+START_PRIOR = 30.0  # in patients: how firmly the joint fit is held to those weights
 
 
 @dataclass(frozen=True)
@@ -30,7 +29,7 @@ class HeldOut:
         return ~np.isnan(self.targets[:, 0])
 
     def _loss(self, logits: Tensor) -> Tensor:
-        return self.task.loss(logits, torch.tensor(self.targets[self._known]), self.stats, balanced=True).sum()
+        return self.task.loss(logits, torch.tensor(self.targets[self._known]), self.stats, balanced=True)
 
     def fit(
         self, logits: np.ndarray, start: np.ndarray, pull: float, least: float = 0.0
@@ -43,7 +42,9 @@ class HeldOut:
         def objective(values: np.ndarray) -> tuple[float, np.ndarray]:
             free = torch.tensor(values, requires_grad=True)
             with torch.enable_grad():
-                total = self._loss(free[:count] @ parts + free[count:]) + (pulls * (free - prior).square()).sum() / 2
+                total = (
+                    self._loss(free[:count] @ parts + free[count:]).sum() + (pulls * (free - prior).square()).sum() / 2
+                )
                 return total.item(), torch.autograd.grad(total, free)[0].numpy()
 
         bounds = [(least, None)] * count + [(None, None)] * self.task.outputs
@@ -54,13 +55,15 @@ class HeldOut:
         """As `fit`, with little freedom, so that sixty patients are not overfitted.
 
         Each learner is scaled by how far it can be believed, which quietens one that knows nothing. They then share
-        the say equally, but for gaps in their losses that chance would hardly give. The joint fit starts there.
+        the say equally, but for paired gaps in their losses that chance would hardly give. The joint fit starts there.
         """
         slopes, losses = [], []
         for own in logits.transpose(1, 0, 2):
             [slope], bias = self.fit(own[:, None], np.ones(1), SLOPE_PRIOR, LEAST_SLOPE)
             slopes.append(slope)
-            losses.append(float(self._loss(torch.tensor(slope * own[self._known] + bias))))
-        start = softmax(-np.array(losses) / (TOLERANCE * np.sqrt(max(self._known.sum(), 1))))
+            losses.append(self._loss(torch.tensor(slope * own[self._known] + bias)).numpy())
+        gaps = np.array(losses) - min(losses, key=np.sum)
+        z_squared = gaps.sum(1) ** 2 / np.maximum(np.square(gaps).sum(1), 1e-12)
+        start = softmax(-z_squared / 2)
         weights, bias = self.fit(logits * np.array(slopes)[:, None], start, START_PRIOR)
         return weights * slopes, bias

@@ -37,6 +37,7 @@ def performance(report: Report) -> Iterator[Block]:
             yield _overall(report, task, summary)
         yield from _parts(report, task, summary)
         yield from _audit(report, task, summary)
+        yield from _stack(report, task, summary)
         if isinstance(task, Classification):
             yield from errors(report, task)
 
@@ -123,3 +124,17 @@ def _audit(report: Report, task: AnyTask, summary: Summary) -> Iterator[Block]:
     ]
     caption = "Paired tests of the model against simpler predictors, on the same patients, with 95% intervals."
     yield Table(report.file(task, "Paired tests"), caption, ["Predictor", metric, "The model's lead", "P"], rows)
+
+
+def _stack(report: Report, task: AnyTask, summary: Summary) -> Iterator[Block]:
+    if not (parts := summary.get("stack")):
+        return
+    yield Heading("The learners inside the model", 3)
+    rows: list[list[Cell]] = [
+        [name, Interval(own[task.headline]), f"{own['weight']:.0%}"] for name, own in parts.items()
+    ]
+    caption = (
+        "Each learner alone, on the same patients, with 95% intervals. Its weight is its share of the variation in the "
+        "model's output, fitted on training patients and averaged over the folds."
+    )
+    yield Table(report.file(task, "Learners"), caption, ["Learner", METRIC_NAMES[task.headline], "Weight"], rows)

@@ -42,7 +42,7 @@ def _seconds(work: Callable[[], object]) -> float:
 
 
 @dataclass(frozen=True)
-class Workload:
+class StudyCost:
     sizes: Sequence[int]
     folds: Sequence[Fold]
     spec: ModelSpec
