@@ -16,7 +16,8 @@ from generated_data import rare_lesion, repeated_slide, tissue_from
 SIZE, TISSUE_PX, TILE_PX, FEATURES = (100_000, 60_000), 51_200, 256, 48
 DRAG = """async (frames) => {
   const map = document.getElementById("map"), times = [];
-  const mouse = (type, x) => map.dispatchEvent(new MouseEvent(type, { clientX: x, clientY: 400, bubbles: true, buttons: 1 }));
+  const held = { clientY: 400, bubbles: true, buttons: 1 };
+  const mouse = (type, clientX) => map.dispatchEvent(new MouseEvent(type, { clientX, ...held }));
   mouse("mousedown", 1100);
   for (let frame = 0; frame <= frames; frame++) {
     times.push(await new Promise(requestAnimationFrame));
@@ -67,9 +68,8 @@ def panning(bench: Bench) -> None:
         page = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page(
             viewport={"width": 1440, "height": 850}
         )
-        print(
-            f"The case, of {(TISSUE_PX // TILE_PX) ** 2:,} tiles, is explained and shown in {_open(page, viewer.url):.1f} s.\n"
-        )
+        seconds = _open(page, viewer.url)
+        print(f"The case, of {(TISSUE_PX // TILE_PX) ** 2:,} tiles, is explained and shown in {seconds:.1f} s.\n")
         for zoom, title in ((-7, "The whole slide"), (-4, "1.25×"), (-2, "5×"), (0, "20×")):
             page.goto("about:blank")
             _open(page, f"{viewer.url}#case=huge&x={TISSUE_PX // 3}&y={TISSUE_PX // 2}&zoom={zoom}")

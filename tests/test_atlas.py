@@ -15,6 +15,7 @@ import slidemix
 from slidemix import SlidemixError
 from slidemix.atlas.associations import associations
 from slidemix.atlas.colours import cluster_colours
+from slidemix.atlas.columns import Columns
 from slidemix.atlas.galleries import Example
 from slidemix.atlas.quality import suspicions
 
@@ -73,13 +74,11 @@ def test_the_planted_links_outlier_and_artefact_are_found(planted):
     assert planted.atlas.clusters["likely_artefact"].tolist() == ["", "", "", "almost only at the site South"]
 
 
-def tested(shares, columns, groups=None, events=None):
+def links(shares, columns, groups=None, events=None):
     groups = pd.Series(shares.index if groups is None else groups)
-    cohort = SimpleNamespace(tested=list(columns), columns=columns, groups=groups, events=events or {})
-    return associations(shares, cohort).set_index(["column", "cluster"])
-
-
-tested.__test__ = False
+    return associations(shares, Columns(columns, list(columns), events=events or {}), groups).set_index(
+        ["column", "cluster"]
+    )
 
 
 def test_links_agree_with_the_textbook_tests_and_count_patients():
@@ -87,7 +86,7 @@ def test_links_agree_with_the_textbook_tests_and_count_patients():
     shares, died = pd.DataFrame(rng.dirichlet(np.ones(3), 90)), pd.Series(rng.integers(2, size=90), dtype=float)
     times = rng.exponential(1 / (0.1 + shares[0] ** 2))
     columns = pd.DataFrame({"grade": rng.choice(list("abc"), 90), "age": rng.normal(size=90), "time": times})
-    found = tested(shares, columns, events={"time": died})
+    found = links(shares, columns, events={"time": died})
     for i, share in shares.items():
         kruskal = stats.kruskal(*(own for _, own in share.groupby(columns["grade"])))
         spearman = stats.spearmanr(share, columns["age"])
@@ -99,14 +98,26 @@ def test_links_agree_with_the_textbook_tests_and_count_patients():
     assert found.loc[("time", 1), "commoner_where"] == "shorter" and found.loc[("time", 1), "q"] < 0.05
 
     rows = np.repeat(np.arange(90), 5)  # five slides of each patient are no more evidence than one
-    repeated = tested(*(own.iloc[rows].reset_index(drop=True) for own in (shares, columns[["grade"]])), groups=rows)
+    repeated = links(*(own.iloc[rows].reset_index(drop=True) for own in (shares, columns[["grade"]])), groups=rows)
     assert repeated["p"].tolist() == found.loc["grade", "p"].tolist()
 
 
 def test_a_cluster_of_one_patient_at_a_site_of_one_is_no_link():
     shares = pd.DataFrame({0: [0.5] + [1] * 29, 1: [0.5] + [0] * 29})
-    found = tested(shares, pd.DataFrame({"site": ["tiny"] + ["large"] * 29}))
+    found = links(shares, pd.DataFrame({"site": ["tiny"] + ["large"] * 29}))
     assert found["p"].tolist() == pytest.approx([1 / 30] * 2, abs=0.01)  # the chi-squared form gives 7e-8
+
+
+def test_numbered_sites_are_classes_and_times_take_their_events(planted, tmp_path):
+    patient = planted.table["patient"].astype(int)
+    table = planted.table.assign(site=patient // 2, days=900 - 500 * (patient % 2) + patient, status="Dead")
+    table.loc[patient < 4, "status"] = "Alive"
+    options = {"label": "days", "event": "status", "clusters": 4, "out": tmp_path / "atlas"}
+    found = slidemix.explore(planted.input, table, **options).associations.set_index(["column", "cluster"])
+    assert found.loc[("days", TUMOUR + 1), "commoner_where"] == "shorter"
+    assert int(found.loc[("site", STAIN + 1), "commoner_where"]) >= 6
+    with pytest.raises(SlidemixError, match="no time for 4 of 4 patients without an event"):
+        slidemix.explore(planted.input, table.assign(days=table["days"].where(patient >= 4)), **options)
 
 
 def test_artefacts_are_told_by_their_look():
@@ -115,7 +126,7 @@ def test_artefacts_are_told_by_their_look():
     tiles += [tissue(64, 64, (60, 190, 120)) + grain, tissue(64, 64, (30, 25, 30)) + grain]
     galleries = [[Example("", Image.fromarray(np.clip(tile, 0, 255).astype(np.uint8)))] for tile in tiles]
     shares = pd.DataFrame([[0.5, 0.3, 0.05, 0.05, 0.05, 0.05]])
-    reasons = suspicions(shares, galleries, SimpleNamespace(groups=pd.Series(["a"]), site=None))
+    reasons = suspicions(shares, galleries, Columns(pd.DataFrame(), []), pd.Series(["a"]))
     expected = [[], [], ["mostly blank"], ["blurred or featureless"], ["of an unusual colour"], ["very dark"]]
     assert [[reason.partition(",")[0] for reason in own] for own in reasons] == expected
 

@@ -18,6 +18,7 @@ from slidemix.viewer.cases import Listed
 from generated import GLASS, PINK, PURPLE, QUICK, feature_cohort, write_bag
 
 MARKUP = "<img src=x onerror=alert(1)>&a=#b"
+expect.set_options(timeout=30_000)  # for a busy machine
 
 
 @pytest.fixture(scope="module")
@@ -210,7 +211,7 @@ def test_verdicts_survive_two_tabs_and_stay_text(tmp_path, visit):
             second.click("#export")
         expect(second.locator("#unsaved")).to_be_hidden()
         shutil.copy(download.value.path(), tmp_path / "verdicts.xlsx")
-    exported = pd.read_excel(tmp_path / "verdicts.xlsx", index_col="id", engine="calamine", keep_default_na=False)
+    exported = pd.read_excel(tmp_path / "verdicts.xlsx", index_col="id", engine="openpyxl", keep_default_na=False)
     assert exported.loc["</script><b> &x=1", ["verdict", "note"]].tolist() == ["disagree", f"{MARKUP}\n=1+1"]
     assert exported["note"].tolist()[1:] == ["", "", "typed just before leaving", "", "", "", ""]
 

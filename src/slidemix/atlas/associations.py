@@ -4,21 +4,21 @@ import numpy as np
 import pandas as pd
 from scipy.stats import false_discovery_control, rankdata
 
-from slidemix.atlas.cohort import AtlasCohort
+from slidemix.atlas.columns import Columns
 
 BATCHES, BATCH = 101, 99  # of shuffles: 9,999 in all
 LEAST_PATIENTS = 4
 COLUMNS = ["cluster", "column", "patients", "commoner_where", "mean_shares", "explained", "p", "q"]
 
 
-def associations(shares: pd.DataFrame, cohort: AtlasCohort) -> pd.DataFrame:
+def associations(shares: pd.DataFrame, columns: Columns, groups: pd.Series) -> pd.DataFrame:
     """A row per cluster and column. `q` is Benjamini and Hochberg's, over all the rows."""
     tables = []
-    for name in cohort.tested:
-        values = cohort.columns[name].to_frame("value")
-        if name in cohort.events:
-            values["event"] = cohort.events[name]
-        own, values = by_patient(shares, values, cohort.groups)
+    for name in columns.tested:
+        values = columns.values[name].to_frame("value")
+        if name in columns.events:
+            values["event"] = columns.events[name]
+        own, values = _by_patient(shares, values, groups)
         is_testable = len(own) >= LEAST_PATIENTS and values["value"].nunique() > 1
         if is_testable and (table := _test(own.to_numpy(), values)) is not None:
             tables.append(table.assign(cluster=np.arange(1, shares.shape[1] + 1), column=name, patients=len(own)))
@@ -28,7 +28,7 @@ def associations(shares: pd.DataFrame, cohort: AtlasCohort) -> pd.DataFrame:
     return table.assign(q=false_discovery_control(table["p"]))[COLUMNS]
 
 
-def by_patient(shares: pd.DataFrame, values: pd.DataFrame, groups: pd.Series) -> tuple[pd.DataFrame, pd.DataFrame]:
+def _by_patient(shares: pd.DataFrame, values: pd.DataFrame, groups: pd.Series) -> tuple[pd.DataFrame, pd.DataFrame]:
     """One row per patient. Where a patient's cases differ in the column, only those like one drawn at random count."""
     values = values.dropna().sample(frac=1, random_state=0)
     drawn = values.groupby(groups).first()

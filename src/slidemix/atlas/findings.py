@@ -52,7 +52,10 @@ def write_findings(
     )
     shares = counts.div(counts.sum(axis=1), axis=0)
     galleries = [gallery(i, files, groups, rng) for i in counted(numbers, "Drawing galleries", "clusters")]
-    reasons, by_patient = suspicions(shares, galleries, cohort), shares.groupby(cohort.groups).mean()
+    reasons, by_patient = (
+        suspicions(shares, galleries, cohort.columns, cohort.groups),
+        shares.groupby(cohort.groups).mean(),
+    )
     summary = pd.DataFrame(
         {
             "cluster": [i + 1 for i in numbers],
@@ -63,9 +66,9 @@ def write_findings(
             "likely_artefact": ["; ".join(own) for own in reasons],
         }
     )
-    quality = slide_quality(files, cohort, np.array([bool(own) for own in reasons]))
+    quality = slide_quality(files, cohort.cases, np.array([bool(own) for own in reasons]))
     evidence = cluster_evidence(explainer, cohort, clusters) if explainer else None
-    tests = associations(shares, cohort)
+    tests = associations(shares, cohort.columns, cohort.groups)
     tables = {"composition": shares.reset_index(), "clusters": summary, "quality": quality}
     for name, table in (tables | {"associations": tests, "evidence": evidence}).items():
         if table is not None:

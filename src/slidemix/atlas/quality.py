@@ -9,9 +9,10 @@ from scipy.stats import median_abs_deviation
 from skimage.color import rgb2lab
 from sklearn.neighbors import NearestNeighbors
 
-from slidemix.atlas.cohort import AtlasCohort
+from slidemix.atlas.columns import Columns
 from slidemix.atlas.galleries import Example
 from slidemix.atlas.survey import Surveyed
+from slidemix.cohort.cases import Case
 
 NEIGHBOURS = 5
 LEAST_PATIENTS = 8
@@ -20,9 +21,9 @@ MOSTLY = 0.8
 BLURRED, BLANK, DARK, OTHER_COLOUR = 0.2, 0.4, 0.55, 25  # against the cohort's usual tile
 
 
-def slide_quality(files: Mapping[str, Surveyed], cohort: AtlasCohort, artefacts: np.ndarray) -> pd.DataFrame:
+def slide_quality(files: Mapping[str, Surveyed], cohort_cases: Sequence[Case], artefacts: np.ndarray) -> pd.DataFrame:
     """A row per file. `artefacts` says which clusters are suspected."""
-    cases = {name: case for case in cohort.cases for name in case.files}
+    cases = {name: case for case in cohort_cases for name in case.files}
     distances = _distances(list(files.values()), pd.factorize(np.array([cases[name].group for name in files]))[0])
     logs = np.log(np.maximum(distances, 1e-6))
     far = logs > np.median(logs) + OUTLYING_Z * median_abs_deviation(logs, scale="normal")
@@ -57,12 +58,14 @@ def _distances(files: Sequence[Surveyed], patients: np.ndarray) -> np.ndarray:
     return np.sqrt(squares / np.maximum(usual, 1e-12))
 
 
-def suspicions(shares: pd.DataFrame, galleries: Sequence[Sequence[Example]], cohort: AtlasCohort) -> list[list[str]]:
+def suspicions(
+    shares: pd.DataFrame, galleries: Sequence[Sequence[Example]], columns: Columns, groups: pd.Series
+) -> list[list[str]]:
     """For each cluster, the reasons to think it an artefact."""
     looks = pd.DataFrame([_look(own) for own in galleries], columns=["sharpness", "blank", "light", "a", "b"])
     usual = looks.iloc[np.repeat(np.arange(len(looks)), np.round(shares.mean() * 1000).astype(int))].median()
-    by_patient = shares.groupby(cohort.groups).mean()
-    sites = cohort.columns[cohort.site].groupby(cohort.groups).first() if cohort.site else None
+    by_patient = shares.groupby(groups).mean()
+    sites = columns.values[columns.site].groupby(groups).first() if columns.site else None
     return [
         [*_odd_look(looks.iloc[i], usual), *_odd_origin(by_patient.iloc[:, i], sites)] for i in range(len(galleries))
     ]

@@ -13,6 +13,8 @@ class Call:
     label: str | float | None
     probabilities: dict[str, float]
     plausible: list[str]  # the prediction set
+    risk_group: str | None = None
+    event: float | None = None
 
     @property
     def confidence(self) -> float | None:
@@ -32,9 +34,16 @@ class Call:
             return 1 - self.probabilities.get(str(self.label), 0)
         return abs(float(self.value) - float(self.label))
 
+    @property
+    def truth(self) -> str:
+        if self.label is None:
+            return ""
+        follow_up = "" if self.kind != "risk" else "an event at " if self.event else "no event by "
+        return follow_up + shown(self.label)
+
     def phrases(self) -> Iterator[str]:
-        if self.label is not None:
-            yield f"{self.target} labelled {shown(self.label)}".strip()
+        if self.truth:
+            yield f"{self.target} labelled {self.truth}".strip()
         confidence = "" if self.confidence is None else f" (p = {self.confidence:.2f})"
         yield f"{self.target} {self.kind} {shown(self.value)}{confidence}".strip()
 
@@ -61,6 +70,8 @@ def calls(prediction: Mapping[str, Any]) -> list[Call]:
                     None if own.get("label") == "" else own.get("label"),
                     {key[2:]: p for key, p in own.items() if key.startswith("p_") and isinstance(value, str)},
                     [name for name in own.get("plausible", "").split(";") if name],
+                    own.get("risk_group"),
+                    own.get("event"),
                 )
             )
     return found

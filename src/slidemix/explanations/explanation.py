@@ -101,7 +101,8 @@ class Explanation:
             values = self.instances[column].to_numpy()
             reach = max(0.5 / len(values), float(np.quantile(np.abs(values), 0.99)))
             target, _, name = column.partition("evidence_")
-            layers.append(Layer(column, f"Evidence for {target.replace(':', ' ')}{name}", values, -reach, reach))
+            subject = name if target == f"{name}:" else target.replace(":", " ") + name
+            layers.append(Layer(column, f"Evidence for {subject}", values, -reach, reach))
         return layers
 
     def top(self, column: str, count: int) -> list[int]:

@@ -45,6 +45,7 @@ def write_atlas_page(findings: Findings, path: Path) -> None:
         clusters=clusters,
         tests=len(tests),
         significant=SIGNIFICANT,
+        untested=[name for name in cohort.columns.tested if name not in set(tests["column"])],
         links=list(_links(findings)),
         evidence=None if findings.evidence is None else list(_evidence(findings.evidence)),
         scatter=_scatter(findings, colours),
@@ -59,7 +60,11 @@ def write_atlas_page(findings: Findings, path: Path) -> None:
 def _links(findings: Findings) -> Iterator[dict[str, Any]]:
     for column, own in findings.associations.groupby("column", sort=False):
         clear = own[own["q"] < SIGNIFICANT].sort_values("explained", ascending=False)
-        about = {"column": column, "patients": own["patients"].iloc[0], "is_site": column == findings.cohort.site}
+        about = {
+            "column": column,
+            "patients": own["patients"].iloc[0],
+            "is_site": column == findings.cohort.columns.site,
+        }
         yield about | {"linked": clear.to_dict("records")}
 
 
@@ -81,8 +86,8 @@ def _scatter(findings: Findings, colours: list[str]) -> dict[str, Any]:
     roots = np.sqrt(shares.to_numpy())
     u, lengths, _ = np.linalg.svd(np.pad(roots - roots.mean(0), ((0, 1), (0, 0))), full_matrices=False)
     columns = []
-    for name in dict.fromkeys([*cohort.tested, *cohort.columns]):
-        own = cohort.columns[name]
+    for name in dict.fromkeys([*cohort.columns.tested, *cohort.columns.values]):
+        own = cohort.columns.values[name]
         if own.notna().any() and (own.dtype == float or own.nunique() <= min(MOST_LEVELS, max(10, len(own) / 2))):
             levels = None if own.dtype == float else sorted(own.dropna().unique(), key=natural_order)
             columns.append(

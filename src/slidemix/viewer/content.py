@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from slidemix.atlas.colours import cluster_colours
-from slidemix.errors import SlidemixError
+from slidemix.errors import SlidemixError, some
 from slidemix.explanations.calls import Call, calls, shown
 from slidemix.explanations.explanation import Explanation, Layout
 from slidemix.explanations.pictures import colour_scale, shown_layers
@@ -30,7 +30,7 @@ def describe_prediction(prediction: Mapping[str, Any]) -> dict[str, Any]:
     wrong = [call.wrong for call in own if call.wrong is not None]
     return {
         "said": "; ".join(_said(call) for call in own),
-        "label": "; ".join(shown(call.label) for call in own if call.label is not None and call.kind != "risk"),
+        "label": "; ".join(f"{call.target} {call.truth}".strip() for call in own if call.truth),
         "confidence": min((call.confidence for call in own if call.confidence is not None), default=None),
         "error": next((call.error for call in own if call.error is not None), None),
         "wrong": any(wrong) if wrong else None,
@@ -39,7 +39,8 @@ def describe_prediction(prediction: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _said(call: Call) -> str:
-    return " ".join(filter(None, [call.target, "risk" * (call.kind == "risk"), shown(call.value)]))
+    value = f"risk {call.value:.2f} ({call.risk_group})" if call.kind == "risk" else shown(call.value)
+    return f"{call.target} {value}".strip()
 
 
 def describe_case(cases: Cases, number: int, clusters: Clusters | None) -> dict[str, Any]:
@@ -56,9 +57,12 @@ def describe_case(cases: Cases, number: int, clusters: Clusters | None) -> dict[
         layers += [_cluster_layer(layout, clusters)] if clusters else []
     except SlidemixError as error:
         notes.append(f"The clusters cannot be shown. {error}")
-    if missing := [view.id for view in layout.views if not (view.slide or view.cells)]:
-        notes.append(f"No images were found for {', '.join(missing)}. Start the viewer with --slides to show them.")
     sources = layout.instances["source"]
+    has_names = not sources.isin([view.id for view in layout.views]).all()
+    if not (has_names or any(view.tile for view in layout.views)):
+        notes.append("These features have no coordinates, so their scores cannot be shown on a slide.")
+    elif missing := [view.id for view in layout.views if not (view.slide or view.cells)]:
+        notes.append(f"No images were found for {some(missing)}. Start the viewer with --slides to show them.")
     return describe_prediction(listed.prediction) | {
         "calls": [
             {"target": call.target, "predicted": call.value, "plausible": call.plausible}
@@ -68,7 +72,7 @@ def describe_case(cases: Cases, number: int, clusters: Clusters | None) -> dict[
         "models": models,
         "notes": notes,
         "slides": [_slide(layout, view, cases.slide_mpp) for view in layout.views],
-        "names": sources.tolist() if not sources.isin([view.id for view in layout.views]).all() else None,
+        "names": sources.tolist() if has_names else None,
         **{axis: _packed(layout.instances[axis].to_numpy()) for axis in "xy"},
         "layers": layers,
     }

@@ -22,6 +22,8 @@ export class CaseList {
     $("flag").append(...flags.map((flag) => new Option(flag[0].toUpperCase() + flag.slice(1), flag)));
     const applies = { flag: flags.length, outcome: cases.some(({ wrong }) => wrong !== null), confidence: cases.some(({ confidence }) => confidence !== null) };
     for (const [id, useful] of Object.entries(applies)) $(id).parentNode.hidden = !useful;
+    const orders = { flags: applies.flag, doubt: applies.confidence, confidence: applies.confidence, error: cases.some(({ error }) => error !== null) };
+    for (const option of [...$("sort").options]) if (option.value in orders && !orders[option.value]) option.remove();
     $("filters").oninput = () => {
       $("cases").scrollTop = 0;
       this.filter();
@@ -98,7 +100,7 @@ export class CaseList {
 
   row(one, position) {
     const { id, said, label, confidence, wrong, flags } = one;
-    const call = `${said}${confidence === null ? "" : ` (${percent(confidence)})`}${label && wrong !== false ? `, labelled ${label}` : ""}`;
+    const call = `${said || "in no test set"}${confidence === null || said.includes("; ") ? "" : ` (${percent(confidence)})`}${label && wrong !== false ? `, labelled ${label}` : ""}`;
     return make(
       "a",
       { href: this.link(one), title: [id, call, ...flags].join("\n"), ariaCurrent: one === this.current, style: { top: `${position * ROW_PX}px`, height: `${ROW_PX}px` } },

@@ -1,0 +1,95 @@
+"""All that a table says of an atlas's cases, as classes and measurements."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+
+import pandas as pd
+
+from slidemix.cohort.cases import Case
+from slidemix.cohort.config import TableConfig
+from slidemix.cohort.events import read_events, refuse_absent_values, refuse_one_sided_gaps
+from slidemix.cohort.identifiers import heads_a_person
+from slidemix.cohort.labels import usual_spellings
+from slidemix.cohort.matching import Matched
+from slidemix.cohort.missing import without_code
+from slidemix.cohort.tables import Table
+from slidemix.errors import SlidemixError, unknown
+from slidemix.progress import say
+from slidemix.text import number, spelling_key
+
+MOST_LEVELS, MOST_UNNAMED_TESTS = 10, 8
+
+
+@dataclass(frozen=True)
+class Columns:
+    values: pd.DataFrame  # a row per case; measurements are floats, classes are text, and gaps are NaN
+    tested: list[str]
+    site: str | None = None
+    events: dict[str, pd.Series] = field(default_factory=dict)  # by the column of their times
+
+
+def read_columns(rows: Table, matched: Matched, cases: Sequence[Case], config: TableConfig) -> Columns:
+    """--classes and --event belong to the first label."""
+    if (config.event or config.classes) and not config.label:
+        raise SlidemixError("--event and --classes belong to a label. Name its column with --label.")
+    cells = _cells(rows, matched, cases, config)
+    values = pd.DataFrame({name: _typed(own) for name, own in cells.items()}, index=cells.index)
+    named, events = [rows.column(name) for name in [*config.label, *config.covariates]], {}
+    if config.event:
+        stated = cells[rows.column(config.event)]
+        refuse_absent_values(config.event, stated, config.event_value)
+        seen = stated.map(read_events(config.event, stated, config.event_value))
+        values[named[0]], events[named[0]] = cells[named[0]].map(number).astype(float), seen.astype(float)
+        refuse_one_sided_gaps(named[0], config.event, zip(values[named[0]].notna(), seen.fillna(""), strict=True))
+    elif config.classes:
+        values[named[0]] = _only(config.classes, cells[named[0]])
+    if site := matched.columns["site"]:
+        values[site] = _classes(pd.Series([case.site for case in cases], values.index))
+    tested = dict.fromkeys(filter(None, [*(named or _worth_testing(values)), site]))
+    return Columns(values, list(tested), site, events)
+
+
+def _cells(rows: Table, matched: Matched, cases: Sequence[Case], config: TableConfig) -> pd.DataFrame:
+    """Every column but those that name people. One in which a case's files differ is empty for that case."""
+    row_of = {entry.source.id: entry.row for entry in matched.entries}
+    by_row, naming = (
+        rows.cells.set_axis(rows.cells.index.map(str)),
+        [matched.columns[role] for role in ("id", "patient")],
+    )
+    carried = {rows.column(name): name for name in config.carried()}
+    cells = {}
+    for heading in by_row:
+        if heading in carried:
+            cells[heading] = [case.values[carried[heading]] for case in cases]
+        elif heading not in naming and not heads_a_person(heading) and by_row.index.is_unique:
+            with suppress(SlidemixError):  # named twice, or in a doubtful encoding
+                column = by_row[rows.column(heading)].to_dict()
+                found = ({column[row_of[name]] for name in case.files} - {""} for case in cases)
+                cells[heading] = [own.pop() if len(own) == 1 else "" for own in found]
+    return pd.DataFrame(cells, [case.id for case in cases], dtype=object)
+
+
+def _classes(cells: pd.Series) -> pd.Series:
+    return cells.map(usual_spellings(filter(None, cells))).astype(object)
+
+
+def _typed(cells: pd.Series) -> pd.Series:
+    cells = cells.map(without_code)
+    numbers = cells.map(number).astype(float)
+    return numbers if numbers[cells != ""].notna().all() and numbers.nunique() > MOST_LEVELS else _classes(cells)
+
+
+def _only(classes: Sequence[str], cells: pd.Series) -> pd.Series:
+    keys = cells.map(spelling_key)
+    if absent := [name for name in classes if spelling_key(name) not in set(keys)]:
+        raise SlidemixError(f"--classes: {unknown('class', absent[0], filter(None, cells))}")
+    return _classes(cells.where(keys.isin(map(spelling_key, classes)), ""))
+
+
+def _worth_testing(values: pd.DataFrame) -> list[str]:
+    """With no --label, a small table's columns are all tested."""
+    names = [name for name, own in values.items() if own.dtype == float or 1 < own.nunique() <= MOST_LEVELS]
+    if len(names) > MOST_UNNAMED_TESTS:
+        say("The table has many columns. Name those that the clusters are to be tested against with --label.")
+    return names if len(names) <= MOST_UNNAMED_TESTS else []
