@@ -8,8 +8,8 @@ import h5py
 import numpy as np
 import pandas as pd
 import torch
+from real_size import TextbookAbmil
 from sklearn.metrics import adjusted_mutual_info_score
-from torch import nn
 
 import slidemix
 from slidemix.atlas.folder import Atlas
@@ -18,7 +18,7 @@ from cohorts import Bench, main, show
 from timing import once
 
 SEEDS = 3
-SLIDES, TILES, WIDTH, TIMED_STEPS = 500, 6000, 1024, 40
+SLIDES, TILES, WIDTH, TIMED_STEPS = 500, 6000, 1024, 25
 
 
 def _atlases(bench: Bench, name: str) -> Iterator[tuple[Atlas, pd.DataFrame]]:
@@ -100,14 +100,11 @@ def _generate(folder: Path) -> None:
 
 def _textbook_steps(files: list[Path]) -> None:
     """Gated ABMIL in float32, a bag a step, each read from its file."""
-    project, gates, score, head = layers = nn.ModuleList(map(nn.Linear, (WIDTH, 512, 256, 512), (512, 512, 1, 2)))
-    optimiser = torch.optim.AdamW(layers.parameters())
+    optimiser = torch.optim.Adam((model := TextbookAbmil(WIDTH)).parameters())
     for path in files:
-        with h5py.File(path) as file:
-            h = project(torch.from_numpy(file["features"][()]).float()).relu()
-        v, u = gates(h).chunk(2, dim=1)
         optimiser.zero_grad()
-        nn.functional.cross_entropy(head(score(v.tanh() * u.sigmoid()).softmax(0).T @ h), torch.tensor([0])).backward()
+        with h5py.File(path) as file:
+            model(torch.from_numpy(file["features"][()]).float()[None]).sigmoid().log().neg().backward()
         optimiser.step()
 
 
