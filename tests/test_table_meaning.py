@@ -281,10 +281,10 @@ def test_embedding_takes_pixel_sizes_whoever_the_patient_is():
 def as_new(tmp_path, trained_on, new, options, **given):
     """The entries of a new table for a run that was trained with `options`."""
     plan = planned(tmp_path, trained_on.assign(slide=TUMOURS), **options)
-    trained, config = AsTrained(plan.tasks, plan.columns, resolve(options).for_record()), TableConfig(**given)
+    trained, config = AsTrained(plan.tasks, plan.columns, resolve(options).for_record()), resolve(given).study
     if isinstance(new, pd.DataFrame):
         new = new.assign(slide=[f"N{i}" for i in range(len(new))])
-    return entries_for(trained, trained.read(new, config), sources(["N0", "N1", "N2"]), config)[0]
+    return entries_for(trained, trained.read(new, config.table), sources(["N0", "N1", "N2"]), config)[0]
 
 
 def test_a_new_table_has_its_events_read_as_the_run_read_its_own(tmp_path):

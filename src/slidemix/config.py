@@ -58,11 +58,8 @@ def _group(field: FieldInfo) -> type[Config] | None:
 
 
 def _listed(value: Any) -> Any:
-    return (
-        [str(item) for item in value]
-        if isinstance(value, list | tuple)
-        else [str(value) if isinstance(value, bool) else value]
-    )
+    items = value if isinstance(value, list | tuple) else [value]
+    return [item if hasattr(item, "columns") else str(item) for item in items]  # a DataFrame stays one
 
 
 def _comma_separated(value: Any) -> Any:

@@ -24,7 +24,7 @@ from slidemix.learners.config import FROZEN_RECIPES, RECIPES, TrainingConfig
 from slidemix.models.config import AggregatorConfig, GateConfig, MixtureConfig, ModelConfig, TuningConfig
 from slidemix.reporting.config import ReportConfig
 from slidemix.slides.config import ImageConfig, TilingConfig
-from slidemix.study.config import StudyConfig
+from slidemix.study.config import InputsConfig, StudyConfig
 from slidemix.tasks.config import SurvivalConfig, TaskConfig
 
 Group = TypeVar("Group", bound=Config)
@@ -56,7 +56,7 @@ class Settings(GeneralConfig):
     machine: MachineConfig
 
     def for_record(self) -> dict[str, Any]:
-        passing = {"slide_table", "overwrite", "config", "ray", "workers", "with_", "class_names"}
+        passing = {"slide_table", "clinical_table", "overwrite", "config", "ray", "workers", "with_", "class_names"}
         passing |= AtlasConfig.model_fields.keys()
         return to_jsonable_python({name: value for name, value in self.flat().items() if name not in passing})
 
@@ -65,18 +65,18 @@ _EMBEDDING = EncoderConfig, WeightsConfig, TilingConfig, PreparationConfig, Imag
 _FOLDS = FoldConfig, SeedConfig
 _STUDY = TableConfig, TaskConfig, SurvivalConfig, *_FOLDS, AggregatorConfig, MixtureConfig, TrainingConfig
 _TRAINING = *_STUDY, ModelConfig, AnalysisConfig, PictureConfig
-_NEW_CASES = TableConfig, IdentityConfig, WeightsConfig, ImageConfig, PictureConfig
+_NEW_CASES = TableConfig, InputsConfig, IdentityConfig, WeightsConfig, ImageConfig, PictureConfig
 _ALWAYS = MachineConfig, FileConfig, GeneralConfig
 
 # The classes whose own fields each command shows, as flags and as typed keywords.
 COMMANDS: Mapping[str, tuple[type[Config], ...]] = {
-    "check": (*_TRAINING, *_EMBEDDING, *_ALWAYS),
+    "check": (*_TRAINING, InputsConfig, *_EMBEDDING, *_ALWAYS),
     "embed": (*_EMBEDDING, TableConfig, *_ALWAYS),
-    "train": (*_TRAINING, ImageConfig, *_ALWAYS),
-    "run": (*_TRAINING, *_EMBEDDING, *_ALWAYS),
+    "train": (*_TRAINING, InputsConfig, ImageConfig, *_ALWAYS),
+    "run": (*_TRAINING, InputsConfig, *_EMBEDDING, *_ALWAYS),
     "demo": (*_TRAINING, *_EMBEDDING, *_ALWAYS),
     "tune": (*_TRAINING, BaseConfig, TuningConfig, GateConfig, IdentityConfig, ImageConfig, *_ALWAYS),
-    "compare": (ComparisonConfig, *_STUDY, BaseConfig, GateConfig, IdentityConfig, *_ALWAYS),
+    "compare": (ComparisonConfig, *_STUDY, InputsConfig, BaseConfig, GateConfig, IdentityConfig, *_ALWAYS),
     "predict": (*_NEW_CASES, SurvivalConfig, *_ALWAYS),
     "explain": (*_NEW_CASES, *_ALWAYS),
     "report": (ReportConfig, FileConfig),

@@ -103,6 +103,12 @@ class PictureKeywords(TypedDict, total=False):
     slides: str | Path | None
 
 
+class InputsKeywords(TypedDict, total=False):
+    clinical: str | Sequence[str | int]
+    clinical_table: str | Path | DataFrame | Sequence[str | Path | DataFrame]
+    source: str | Sequence[str] | Mapping[str, str | Path]
+
+
 class EncoderKeywords(TypedDict, total=False):
     encoder: str | None
     revision: str | None
@@ -198,6 +204,7 @@ class CheckOptions(
     ModelKeywords,
     AnalysisKeywords,
     PictureKeywords,
+    InputsKeywords,
     EncoderKeywords,
     WeightsKeywords,
     TilingKeywords,
@@ -234,6 +241,7 @@ class TrainOptions(
     ModelKeywords,
     AnalysisKeywords,
     PictureKeywords,
+    InputsKeywords,
     ImageKeywords,
     MachineKeywords,
     FileKeywords,
@@ -253,6 +261,7 @@ class RunOptions(
     ModelKeywords,
     AnalysisKeywords,
     PictureKeywords,
+    InputsKeywords,
     EncoderKeywords,
     WeightsKeywords,
     TilingKeywords,
@@ -320,6 +329,7 @@ class CompareOptions(
     AggregatorKeywords,
     MixtureKeywords,
     TrainingKeywords,
+    InputsKeywords,
     BaseKeywords,
     GateKeywords,
     IdentityKeywords,
@@ -331,6 +341,7 @@ class CompareOptions(
 
 class PredictOptions(
     TableKeywords,
+    InputsKeywords,
     IdentityKeywords,
     WeightsKeywords,
     ImageKeywords,
@@ -344,6 +355,7 @@ class PredictOptions(
 
 class ExplainOptions(
     TableKeywords,
+    InputsKeywords,
     IdentityKeywords,
     WeightsKeywords,
     ImageKeywords,

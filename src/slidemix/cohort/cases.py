@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Sequence
+from operator import not_
 from typing import TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field
@@ -27,6 +28,11 @@ class Case(BaseModel):
     site: str
     files: list[str]  # source ids
     values: dict[str, str] = Field(alias="cells")  # from the table
+    sources: dict[str, list[str]] = Field({}, exclude_if=not_)  # its files, if any, from each further source
+
+    @property
+    def all_files(self) -> list[str]:
+        return [*self.files, *(name for names in self.sources.values() for name in names)]
 
 
 def first_of_linked(items: Sequence[T], links: Iterable[tuple[T, T]]) -> dict[T, T]:

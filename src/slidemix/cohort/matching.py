@@ -67,8 +67,9 @@ def read_cohort_table(table: TableLike, config: TableConfig, fold_columns: Seque
     return with_slide_table(rows, config, [*config.carried(), *fold_columns, config.id or ""])
 
 
-def match(table: Table, sources: list[Source], config: TableConfig, fold_columns: Sequence[str] = ()) -> Matched:
-    carried = {name: table.column(name) for name in [*config.carried(), *fold_columns]}
+def match(table: Table, sources: list[Source], config: TableConfig, further: Sequence[str] = ()) -> Matched:
+    """The entries carry the `further` columns too, such as folds and clinical inputs."""
+    carried = {name: table.column(name) for name in [*config.carried(), *further]}
     names = FileNames(sources)
     columns = _choose_columns(table, names, config, carried)
     id_column, mpp_column = str(columns["id"]), table.first_of(MPP_COLUMNS)

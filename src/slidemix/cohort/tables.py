@@ -36,7 +36,7 @@ class Table:
     def find(self, name: str) -> str | None:
         """The column's name as the table spells it."""
         columns = list(self.cells)
-        matches = [c for c in columns if c == name] or [c for c in columns if _key(c) == _key(name)]
+        matches = [c for c in columns if c == name] or [c for c in columns if heading_key(c) == heading_key(name)]
         if len(matches) > 1:
             raise SlidemixError(f"{self.name} has {len(matches)} columns named {name!r}. Rename all but one.")
         return matches[0] if matches else None
@@ -52,7 +52,7 @@ class Table:
         return next((self.column(name) for name in usual_names if self.find(name)), None)
 
 
-def _key(header: str) -> str:
+def heading_key(header: str) -> str:
     return "".join(c for c in spelling_key(header) if c not in "_-.")
 
 
@@ -118,8 +118,8 @@ def _check_size(name: str, rows: int, columns: int) -> None:
 
 def _hits(rows: list[list[Any]], wanted: Collection[str]) -> list[int]:
     """For each row that could be the header, how many wanted names it holds."""
-    keys = set(map(_key, wanted))
-    return [len(keys & {_key(_text(cell)) for cell in row}) for row in rows[:HEADER_WITHIN_ROWS]]
+    keys = set(map(heading_key, wanted))
+    return [len(keys & {heading_key(_text(cell)) for cell in row}) for row in rows[:HEADER_WITHIN_ROWS]]
 
 
 def _text(cell: Any) -> str:

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from functools import partial
 from itertools import chain
 from typing import Any
 
@@ -16,6 +17,7 @@ from slidemix.evaluation.ensemble import FoldEnsemble, FoldPrediction, decide
 from slidemix.evaluation.ood import OodDetector
 from slidemix.evaluation.summary import summarise
 from slidemix.experiments.experiment import Experiment
+from slidemix.experiments.inputs_alone import gains, tables_alone
 from slidemix.experiments.scoring import Scores
 from slidemix.files import write_csv, write_json
 from slidemix.learners.job import read_record
@@ -119,6 +121,7 @@ def assemble(experiment: Experiment, scores: Scores, control: SavedRun | None = 
 
     held_out, per_fold = _held_out(study, predictions), pd.concat(parts)
     compared = {name: _held_out(study, own) for name, own in baselines.items()}
+    alone = tables_alone(study, scores, partial(_held_out, study))
     if control:
         compared[CONTROL] = (
             control.table("baseline_predictions.csv").query("predictor == 'model'").drop(columns="predictor")
@@ -126,9 +129,9 @@ def assemble(experiment: Experiment, scores: Scores, control: SavedRun | None = 
     write_csv(path / "fold_predictions.csv", per_fold)
     write_csv(
         path / "baseline_predictions.csv",
-        pd.concat({"model": held_out} | compared, names=["predictor"]).reset_index(level=0),
+        pd.concat({"model": held_out} | compared | alone, names=["predictor"]).reset_index(level=0),
     )
-    write_json(path / "metrics.json", _metrics(experiment, held_out, per_fold, compared, scores.shares))
+    write_json(path / "metrics.json", _metrics(experiment, held_out, per_fold, compared, alone, scores.shares))
     routing = {m.name: scores.of(m, fold.test).expert_weights for fold in study.folds for m in fold.members}
     write_histories(path, study.folds, [case.id for case in study.cases], routing)
     write_inputs(path, study.statuses)
@@ -141,6 +144,7 @@ def assemble(experiment: Experiment, scores: Scores, control: SavedRun | None = 
 def _record(experiment: Experiment, predictions: Sequence[FoldPrediction]) -> Record:
     study, features = experiment.study, experiment.study.features
     as_used = experiment.spec.config.flat() | features.model_dump(include={"mpp", "tile_px"}, exclude_none=True)
+    as_used |= {"clinical": [column.name for column in study.clinical], "source": list(study.sources)}
     return Record(
         fingerprint=experiment.fingerprint,
         versions=current_versions(),
@@ -166,6 +170,7 @@ def _metrics(
     held_out: pd.DataFrame,
     per_fold: pd.DataFrame,
     compared: Mapping[str, pd.DataFrame],
+    alone: Mapping[str, pd.DataFrame],
     shares: Sequence[np.ndarray],
 ) -> dict[str, Any]:
     study, tasks = experiment.study, experiment.study.tasks
@@ -185,5 +190,6 @@ def _metrics(
             }
             summary = summarise(task, own, tasks.view(task, per_fold), levels)
             targets[task.label] = summary | {"audit": audited} | ({"stack": stack} if stack else {})
+            targets[task.label] |= gains(study, task, own, {name: tasks.view(task, t) for name, t in alone.items()})
     parameters = read_record(member_path(experiment.folder.work, study.folds[0].members[0]))["parameters"]
     return {"targets": targets, "parameters": parameters, "unfamiliar": float(held_out["unfamiliar"].mean())}

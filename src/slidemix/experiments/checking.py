@@ -8,7 +8,7 @@ import pandas as pd
 
 from slidemix.cohort.cases import make_cases
 from slidemix.cohort.labels import usual_spellings
-from slidemix.cohort.matching import Entry, match, read_cohort_table
+from slidemix.cohort.matching import Entry, read_cohort_table
 from slidemix.cohort.tables import TableLike
 from slidemix.errors import SlidemixError, some
 from slidemix.experiments.cost import StudyCost
@@ -19,9 +19,12 @@ from slidemix.learners.catalogue import check_model
 from slidemix.learners.spec import ModelSpec
 from slidemix.settings import Settings
 from slidemix.status import InputStatus, tally
+from slidemix.study.clinical import match_with_clinical
 from slidemix.study.config import StudyConfig
+from slidemix.study.extras import plan_extras
 from slidemix.study.labelling import keep_labelled, make_tasks
 from slidemix.study.plan import find_inputs
+from slidemix.study.sources import read_source
 from slidemix.study.study import fold_cases, join_cases, spec_of
 
 
@@ -33,6 +36,7 @@ class Checked:
     columns: str = ""
     statuses: list[InputStatus] = field(default_factory=list)
     counts: pd.DataFrame = field(default_factory=pd.DataFrame)  # files by label, site and scale
+    extras: str = ""  # the clinical inputs and further sources
     estimate: str = ""
     refusals: list[str] = field(default_factory=list)
 
@@ -47,7 +51,7 @@ class Checked:
                 reasons[status.status, status.reason].append(status.id or f"row {status.row}")
         lines = [self.columns, f"{self.kind.capitalize()}: {tally(self.statuses)}." if self.statuses else ""]
         lines += [f"  {len(ids)} {status}: {reason} ({some(ids, 3)})" for (status, reason), ids in reasons.items()]
-        lines += [f"\n{self.counts.to_string(index=False)}\n" if len(self.counts) else "", self.estimate]
+        lines += [f"\n{self.counts.to_string(index=False)}\n" if len(self.counts) else "", self.extras, self.estimate]
         lines += [f"Would be refused: {why}" for why in self.refusals] or ["Nothing would be refused."]
         return "\n".join(filter(None, lines))
 
@@ -59,8 +63,12 @@ def fill_in(checked: Checked, input: str | Path, table: TableLike | None, settin
     found = find_inputs(input, rows, settings.embedding.images.kind)
     checked.kind = found.kind
     entries, others = [Entry(source, "", source.id, "", {}) for source in found.sources], found.passed_over
+    clinical, patient, tasks = list[str](), None, None
+    if rows is None and (config.inputs.clinical or config.inputs.clinical_table):
+        raise SlidemixError("Clinical columns are joined to TABLE. Give that too.")
     if rows is not None:
-        matched = match(rows, found.sources, config.table, config.folds.columns)
+        matched, clinical = match_with_clinical(rows, found.sources, config)
+        patient = matched.columns["patient"]
         entries, others, checked.columns = matched.entries, matched.left_over + others, str(matched)
 
     files, bad = inspect_all([entry.source for entry in entries]) if found.kind == "features" else ({}, {})
@@ -77,21 +85,25 @@ def fill_in(checked: Checked, input: str | Path, table: TableLike | None, settin
         raise SlidemixError(f"{len(bad)} of the {found.kind} cannot be used. Mend or remove them.")
     checked.counts = _counts(entries, sizes, config)
 
-    if labelled := bool(rows is not None and config.table.label):
+    if rows is not None and config.table.label:
         tasks = make_tasks(entries, config)
         entries, unlabelled = keep_labelled(entries, tasks, config.table)
         others += unlabelled
         checked.statuses = [entry.status() for entry in entries] + others
+    extras = plan_extras(clinical, entries, rows, patient, tasks, config)
+    checked.extras = str(extras)
+    further = [read_source(source) for source in extras.sources if source.found.kind == "features"]
     if found.kind == "features":
-        spec, cohort = spec_of(entries, files), join_cases(entries, files, config.table)
-        checked.estimate = f"{sum(file.instances for file in cohort.files.values()):,} instances of {spec}."
+        spec, cohort = spec_of(entries, files), join_cases(entries, files, config.table, further, extras.clinical)
+        instances = sum(cohort.files[name].instances for case in cohort.cases for name in case.files)
+        checked.estimate = f"{instances:,} instances of {spec}."
         checked.statuses, cases = cohort.statuses + others, cohort.cases
     else:
         counts = work.counts([entry.source for entry in entries], sizes)
         checked.estimate, cases = work.summary(counts), make_cases(entries, config.table)
         checked.refusals += filter(None, [work.refusal(counts)])
     check_model(settings.network, spec.kind if files else found.kind)
-    if labelled:
+    if tasks:
         _, folds = fold_cases(cases, tasks, config)
         if found.kind == "features":
             bag_sizes = list(map(bag_size, cohort.bags))

@@ -10,11 +10,13 @@ import numpy as np
 from slidemix.cohort.folds import Fold
 from slidemix.execution.config import MachineConfig
 from slidemix.execution.pool import Pool
+from slidemix.features.spec import FeatureSpec
+from slidemix.features.working_set import WorkingSet
 from slidemix.files import atomically, fingerprint
-from slidemix.learners.catalogue import check_model, learner_class
+from slidemix.learners.catalogue import check_model, learner_for
 from slidemix.learners.job import Job, join_parts, run_jobs
 from slidemix.learners.learner import State, TrainingData
-from slidemix.learners.spec import ModelSpec
+from slidemix.learners.spec import ModelSpec, SourceSpec
 from slidemix.output import Folder
 from slidemix.progress import progress, say
 from slidemix.runs.run import member_path
@@ -45,10 +47,27 @@ class Bases:
 
 def model_spec(study: Study, settings: Settings) -> ModelSpec:
     config = settings.network
-    check_model(config, study.features.kind)
-    if config.peaks == "auto":  # a maximum over a subsample would differ from the one met in prediction
-        config = config.replace(peaks=bool(np.median(study.working_set.sizes) > settings.training.subsample_up_to))
-    return ModelSpec(config=config, in_features=study.features.width, outputs=study.tasks.outputs)
+
+    def peaks(features: FeatureSpec, bags: WorkingSet) -> bool:
+        check_model(config, features.kind)
+        # A maximum over a subsample would differ from the one met in prediction.
+        return bool(
+            np.median(bags.sizes) > settings.training.subsample_up_to if config.peaks == "auto" else config.peaks
+        )
+
+    sources = {
+        name: SourceSpec(features=features, one_vector=max(bags.sizes) == 1, peaks=peaks(features, bags))
+        for name, features in study.sources.items()
+        for bags in [study.working_set.sources[name]]
+    }
+    return ModelSpec(
+        config=config.replace(peaks=peaks(study.features, study.working_set)),
+        in_features=study.features.width,
+        outputs=study.tasks.outputs,
+        sources=sources,
+        clinical=list(study.clinical),
+        one_vector=bool(sources or study.clinical) and max(study.working_set.sizes) == 1,
+    )
 
 
 @dataclass(frozen=True)
@@ -117,7 +136,7 @@ def _pieces(jobs: Sequence[Job]) -> list[list[Job]]:
     parts = [job.parts() for job in jobs]
     if parts[0]:
         return [piece for name in parts[0] for piece in _pieces([own[name] for own in parts])]
-    return [list(jobs)] if learner_class(jobs[0].spec.config.model).fits_fold_at_once else [[job] for job in jobs]
+    return [list(jobs)] if learner_for(jobs[0].spec).fits_fold_at_once else [[job] for job in jobs]
 
 
 def _is_done(jobs: Sequence[Job]) -> bool:

@@ -1,11 +1,12 @@
 """A study that starts from slides or cells."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from slidemix.errors import SlidemixError
-from slidemix.extraction.cohort import embed_all
+from slidemix.extraction.cohort import Embedded, embed_all
 from slidemix.extraction.config import PreparationConfig
 from slidemix.output import Folder
 from slidemix.settings import Settings
@@ -17,7 +18,7 @@ from slidemix.study.plan import Plan
 def refuse_unused_embedding(plan: Plan, input: str | Path, options: Mapping[str, Any]) -> None:
     names = "encoder", *TilingConfig.model_fields, *PreparationConfig.model_fields
     unused = [name for name in names if options.get(name)]
-    if plan.kind == "features" and unused:
+    if unused and {plan.kind, *(source.found.kind for source in plan.extras.sources)} == {"features"}:
         raise SlidemixError(
             f"{input} holds features already, so {', '.join(unused)} cannot apply. Give the images, or leave it out."
         )
@@ -25,15 +26,19 @@ def refuse_unused_embedding(plan: Plan, input: str | Path, options: Mapping[str,
 
 def embedded_plan(plan: Plan, settings: Settings, folder: Folder) -> Plan:
     """The plan on feature files, which go to the run's folder."""
-    if plan.kind == "features":
-        return plan
-    embedded = embed_all(
-        Found(plan.kind, plan.root, [entry.source for entry in plan.entries], []),
-        folder.path / "features",
-        settings.embedding,
-        settings.machine,
-        {entry.source.id: entry.slide_mpp for entry in plan.entries},
-        overwrite=settings.overwrite,
-        within=folder,
-    )
-    return plan.with_features(embedded.features, embedded.failures)
+
+    def embed(found: Found, out: Path, stated_mpp: Mapping[str, float | None]) -> Embedded:
+        config, machine = settings.embedding, settings.machine
+        return embed_all(found, out, config, machine, stated_mpp, overwrite=settings.overwrite, within=folder)
+
+    if plan.kind != "features":
+        found = Found(plan.kind, plan.root, [entry.source for entry in plan.entries], [])
+        embedded = embed(found, folder.path / "features", {entry.source.id: entry.slide_mpp for entry in plan.entries})
+        plan = plan.with_features(embedded.features, embedded.failures)
+    sources = []
+    for source in plan.extras.sources:
+        if source.found.kind != "features":
+            embedded = embed(source.found, source.folder_beside(folder.path / "features"), {})
+            source = source.embedded(embedded.features, embedded.failures)
+        sources.append(source)
+    return replace(plan, extras=replace(plan.extras, sources=sources))

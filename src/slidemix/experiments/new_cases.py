@@ -6,9 +6,11 @@ from pathlib import Path
 from slidemix.cohort.matching import Entry
 from slidemix.cohort.tables import TableLike
 from slidemix.errors import SlidemixError
+from slidemix.experiments.new_sources import plan_new_sources, read_new_sources
 from slidemix.extraction.cohort import Embedded, embed_all
 from slidemix.extraction.config import PreparationConfig
 from slidemix.features.inspection import inspect_all
+from slidemix.features.spec import FeatureSpec
 from slidemix.output import Folder
 from slidemix.progress import say
 from slidemix.runs.run import SavedRun
@@ -30,16 +32,18 @@ def load_new_cases(
     run: SavedRun, input: str | Path, table: TableLike | None, settings: Settings, folder: Folder, features: Path
 ) -> NewCohort:
     """Images are embedded into `features`, within `folder`. A file that cannot be used fails alone."""
-    config, reading = settings.study.table, AsTrained(run.tasks, run.record.columns, run.record.settings)
+    config, model = settings.study.table, run.record.spec
+    reading = AsTrained(run.tasks, run.record.columns, run.record.settings, model.clinical)
     rows = None if table is None else reading.read(table, config)
     if rows is not None and not config.covariates:
         config = config.replace(covariates=[name for name in run.record.settings["covariates"] if rows.find(name)])
     found = find_inputs(input, rows, settings.embedding.images.kind, folder.path)
-    entries, statuses = entries_for(reading, rows, found.sources, config)
+    entries, statuses, patient = entries_for(reading, rows, found.sources, settings.study.replace(table=config))
+    plans = plan_new_sources(model, settings.study.inputs, entries, rows, patient, folder.path)
 
     sources = {source.id: source for source in found.sources}
     if found.kind != "features":
-        embedded = _embed(run, found, entries, settings, folder, features)
+        embedded = _embed(run, run.record.features, found, entries, settings, folder, features)
         sources, statuses = embedded.features, statuses + embedded.failures
     files, bad = inspect_all(sources.values())
     failed = [InputStatus(name, "failed", cause, str(sources[name].path)) for name, cause in bad.items()]
@@ -53,15 +57,27 @@ def load_new_cases(
         raise SlidemixError(f"These features were not made like the run's ({conflicts}). It needs {trained}.")
     if not (spec.encoder and trained.encoder):
         say("No encoder is recorded for these features or for the run's, so they are matched by width alone.")
-    cohort = join_cases(entries, files, config)
+    further = read_new_sources(
+        model,
+        plans,
+        lambda plan, like: _embed(run, like, plan.found, [], settings, folder, plan.folder_beside(features)),
+    )
+    cohort = join_cases(entries, files, config, list(further), model.clinical)
     pictures = {} if found.kind == "features" else {source.id: source.path for source in found.sources}
-    return NewCohort(cohort.cases, cohort.files, cohort.statuses + failed + statuses + found.passed_over, pictures)
+    statuses = cohort.statuses + failed + statuses + found.passed_over
+    return NewCohort(cohort.cases, cohort.files, statuses, pictures, clinical=model.clinical)
 
 
 def _embed(
-    run: SavedRun, found: Found, entries: list[Entry], settings: Settings, folder: Folder, features: Path
+    run: SavedRun,
+    trained: FeatureSpec,
+    found: Found,
+    entries: list[Entry],
+    settings: Settings,
+    folder: Folder,
+    features: Path,
 ) -> Embedded:
-    trained, given = run.record.features, settings.embedding
+    given, record = settings.embedding, run.record
     if not (trained.is_ours and trained.kind):
         raise SlidemixError(
             f"The run was trained on another tool's features ({trained}), so it cannot embed images. "
@@ -72,9 +88,12 @@ def _embed(
             f"The run was trained on {trained.kind}, and the input looks like {found.kind}. "
             f"If it is {trained.kind}, say so with --kind {trained.kind}."
         )
-    weights = given.encoder.weights or (Path(run.record.encoder_weights) if run.record.encoder_weights else None)
+    # The run says where one encoder's weights came from: the main input's, if slidemix embedded that.
+    is_recorded = trained.encoder == record.features.encoder or not record.features.is_ours
+    weights = given.encoder.weights or (Path(record.encoder_weights) if record.encoder_weights else None)
+    known = {"weights": weights, "revision": record.encoder_revision} if is_recorded else {"weights": None}
     as_trained = given.replace(
-        encoder=given.encoder.replace(encoder=trained.encoder, weights=weights, revision=run.record.encoder_revision),
+        encoder=given.encoder.replace(encoder=trained.encoder, **known),
         tiling=TilingConfig.from_flat(trained.model_dump(exclude_none=True)),
         preparation=PreparationConfig.from_flat(trained.model_dump(exclude_none=True)),
     )

@@ -11,6 +11,7 @@ from slidemix.evaluation.summary import summarise
 from slidemix.execution.hardware import Hardware
 from slidemix.experiments.assembly import IDENTITY, identities
 from slidemix.experiments.new_cases import NewCohort
+from slidemix.experiments.new_sources import lacking
 from slidemix.features.bags import bag_name
 from slidemix.files import fingerprint, write_csv, write_json
 from slidemix.output import Folder
@@ -37,7 +38,7 @@ def write_predictions(run: SavedRun, new: NewCohort, settings: Settings, folder:
             f"{len(seen)} cases have the id or the content of a training patient. They are marked in_training and "
             "left out of all figures. If the ids match by chance, use --distinct-ids."
         )
-    predictions = identities(new.cases).join(decided)
+    predictions = identities(new.cases).join(decided).assign(**lacking(new.cases))
     predictions["in_training"] = predictions["id"].isin([case.id for case in seen])
 
     unseen = predictions[~predictions["in_training"]].assign(repeat=0)

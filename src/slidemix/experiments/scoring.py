@@ -10,11 +10,12 @@ from slidemix.cohort.folds import Fold, Member
 from slidemix.evaluation.agreement import divergence, top_overlaps
 from slidemix.execution.hardware import Hardware
 from slidemix.experiments.experiment import Experiment
+from slidemix.features.bags import full_size
 from slidemix.features.batch import BagBatch
 from slidemix.learners.job import rewrite_model
 from slidemix.learners.learner import Outputs
 from slidemix.learners.scoring import score_bags
-from slidemix.learners.stack import Stack, shares, weigh
+from slidemix.learners.stack import Stack, shares
 from slidemix.runs.run import load_learner, member_path
 
 COMPARED_CASES = 200  # for the agreement between experts
@@ -63,7 +64,9 @@ def score(experiment: Experiment) -> Scores:
                     pairs.append([divergence(a, b), *top_overlaps(a, b)])
 
     bags = study.working_set
-    scores = Scores(wanted, score_bags(bags.whole, bags.sizes, learners, wanted, compare_experts), pairs)
+    scores = Scores(
+        wanted, score_bags(bags.whole, list(map(full_size, bags.bags)), learners, wanted, compare_experts), pairs
+    )
     for fold in study.folds:
         stacks = [(member, own) for member in fold.members if isinstance(own := learners[member.name], Stack)]
         if stacks:
@@ -75,7 +78,7 @@ def _weigh_stacks(experiment: Experiment, scores: Scores, fold: Fold, stacks: Se
     """A fold's models share their weights, which rest on all its validation patients' whole bags."""
     study = experiment.study
     parts, targets = scores.held_out_parts(fold), study.targets[scores.validated(fold)]
-    weights, bias = weigh(parts, study.tasks, targets, study.tasks.fit(study.targets[fold.pool]))
+    weights, bias = stacks[0][1].weigh(parts, study.tasks, targets, study.tasks.fit(study.targets[fold.pool]))
     scores.shares.append(shares(parts, weights, study.tasks))
     for member, stack in stacks:
         stack.weights, stack.bias = weights, bias

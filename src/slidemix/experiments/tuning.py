@@ -18,6 +18,7 @@ from slidemix.study.study import Study
 
 
 def tuning_experiment(study: Study, options: Mapping[str, Any], base: Path, folder: Folder) -> Experiment:
+    _refuse_further_inputs(study)
     settings = resolve(options, frozen_base=options.get("tuning") != "joint")
     bases, study = find_bases(base, study, settings)
     check_tunable(bases.spec)
@@ -27,8 +28,14 @@ def tuning_experiment(study: Study, options: Mapping[str, Any], base: Path, fold
     return Experiment(study, settings, folder, bases)
 
 
+def _refuse_further_inputs(study: Study) -> None:
+    if study.clinical or study.sources:
+        raise SlidemixError("A tuned model reads one input. Leave out --clinical, --clinical-table and --source.")
+
+
 def check_first_stage(study: Study, settings: Settings, tuning: TuningConfig) -> None:
     """Refuse, before any training, a model that could not be tuned afterwards."""
+    _refuse_further_inputs(study)
     check_tunable(model_spec(study, settings).model_copy(update={"tuning": tuning}))
 
 

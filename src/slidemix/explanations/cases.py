@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from slidemix.errors import SlidemixError, some
-from slidemix.features.bags import Bag
+from slidemix.features.bags import Bag, FullBag
 from slidemix.features.sketches import near_copies
 from slidemix.runs.run import SavedRun
 from slidemix.study.study import Cohort
@@ -40,7 +40,7 @@ def _recognised(run: SavedRun, new: Cohort, pictures: Mapping[str, Path]) -> Ite
     their_pictures = {old: pictures[name] for name, old in same.items() if name in pictures}
     for case, bag in zip(new.cases, new.bags, strict=True):
         rows = [row_of[alike[file.id]] for file in bag if file.id in alike]
-        if any(file.id not in same for file in bag):
+        if isinstance(bag, FullBag) or any(file.id not in same for file in bag):  # its other inputs may be new
             yield CaseToExplain(case.id, bag, rows[0] if rows else None, pictures)
             continue
         for row in rows:

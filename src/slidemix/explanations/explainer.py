@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -10,12 +11,14 @@ from slidemix.errors import InputError, SlidemixError
 from slidemix.evaluation.ensemble import decide
 from slidemix.execution.hardware import Hardware
 from slidemix.explanations.cases import CaseToExplain, voters
+from slidemix.explanations.contributions import write_contributions
 from slidemix.explanations.explanation import INSTANCES, SUMMARY, Explanation, Summary, tabulate
 from slidemix.explanations.pictures import draw_case
-from slidemix.features.bags import Bag, bag_name, read_bag
+from slidemix.features.bags import Bag, FullBag, bag_name, read_bag, sources_of
 from slidemix.features.fair_sample import bag_samples
 from slidemix.features.inspection import inspect
 from slidemix.files import fingerprint, read_json, write_csv, write_json
+from slidemix.learners.combined import CombinedStack
 from slidemix.learners.learner import Learner
 from slidemix.ledger import rewriting
 from slidemix.progress import counted, say
@@ -81,6 +84,10 @@ class Explainer:
             with rewriting(folders[case.id], last=SUMMARY) as draft:
                 write_csv(draft / INSTANCES, explanation.instances)
                 draw_case(explanation, draft)
+                if isinstance(case.bag, FullBag):
+                    speaking = [self._learners[name] for name in explanation.summary.models]
+                    stacks = [own for own in speaking if isinstance(own, CombinedStack)]
+                    write_contributions(stacks, case.bag, explanation.summary, self.slide_mpp, draft)
                 write_json(draft / SUMMARY, explanation.summary.model_dump(mode="json"))
 
     def noting_unexplained(self, cases: Sequence[CaseToExplain], statuses: list[InputStatus]) -> list[InputStatus]:
@@ -113,7 +120,7 @@ class Explainer:
 
 
 def _check_unchanged(bag: Bag) -> None:
-    for file in bag:
+    for file in chain(bag, *sources_of(bag).values()):
         try:
             if inspect(Source.of(file.id, file.path)).file.digest != file.digest:
                 raise InputError("it has changed since the run was trained")

@@ -1,6 +1,6 @@
 """A case's bag: its files joined, in an order that does not depend on how they were written."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -46,8 +46,31 @@ class FeatureFile(BaseModel):
 Bag = Sequence[FeatureFile]
 
 
+class FullBag(list[FeatureFile]):
+    """A bag that brings the rest of what is known of its case."""
+
+    def __init__(self, files: Bag, clinical: Sequence[float], sources: Mapping[str, Bag]) -> None:
+        super().__init__(files)
+        self.clinical, self.sources = clinical, sources
+
+    def added_to(self, batch: BagBatch, others: Mapping[str, BagBatch]) -> BagBatch:
+        return batch.alike(case_inputs=torch.tensor([self.clinical], dtype=torch.float32), others=(others,))
+
+
+def sources_of(bag: Bag) -> Mapping[str, Bag]:
+    return bag.sources if isinstance(bag, FullBag) else {}
+
+
 def bag_name(bag: Bag) -> str:
-    return fingerprint([(file.digest, file.dropped) for file in bag])
+    files = [(file.digest, file.dropped) for file in bag]
+    if isinstance(bag, FullBag):
+        return fingerprint(files, repr(bag.clinical), {name: bag_name(own) for name, own in bag.sources.items()})
+    return fingerprint(files)
+
+
+def full_size(bag: Bag) -> int:
+    """The instances that reading it brings into memory."""
+    return bag_size(bag) + sum(map(bag_size, sources_of(bag).values()))
 
 
 def bag_size(bag: Bag) -> int:
@@ -62,6 +85,8 @@ def places_of(header: Header, rows: np.ndarray, source: int = 0) -> np.ndarray:
 
 def read_bag(bag: Bag) -> BagBatch:
     """Every instance of one case."""
+    if isinstance(bag, FullBag):
+        return bag.added_to(read_bag(list(bag)), {name: read_bag(own) for name, own in bag.sources.items()})
     arrays, places = [], []
     for source, file in enumerate(bag):
         try:

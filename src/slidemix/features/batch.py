@@ -1,6 +1,6 @@
 """Bags of any lengths, packed into one matrix: the one form that they have between their files and a model."""
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, TypeVar
@@ -23,6 +23,7 @@ class BagBatch:
     names: tuple[str, ...] | None = None  # by content, so that frozen parts can remember whole bags
     gains: Tensor | None = None  # B × D, on each bag's scaled features: feature dropout
     plan: Any = None  # this micro-batch's entry from `Aggregator.plan_step`
+    others: tuple[Mapping[str, "BagBatch"], ...] | None = None  # each case's bags from further sources, by name
 
     @classmethod
     def pack(cls, bags: Sequence[Tensor], names: tuple[str, ...] | None = None) -> "BagBatch":
@@ -43,6 +44,7 @@ class BagBatch:
             lambda: torch.cat([batch.places for batch in batches]),
             torch.cat(inputs) if inputs else None,
             names if len(names) == len(lengths) else None,
+            others=tuple(own for batch in batches for own in batch.others or ()) or None,
         )
 
     def __len__(self) -> int:
@@ -84,6 +86,15 @@ class BagBatch:
         vars(copy)["_shared"] = self._shared
         return copy
 
+    def of_source(self, name: str) -> tuple[list[int], "BagBatch | None"]:
+        """Which of the cases have that further source, and their bags from it."""
+        if (others := self.others) is None:
+            raise ValueError("These bags do not carry their cases' further sources.")
+        having = [i for i, own in enumerate(others) if name in own]
+        return having, self.shared(
+            ("source", name), lambda: BagBatch.join([others[i][name] for i in having]) if having else None
+        )
+
     def split(self, rows: Tensor | None = None) -> tuple[Tensor, ...]:
         """Each bag's part of `rows`, by default of `x`."""
         rows = self.x if rows is None else rows
@@ -119,6 +130,7 @@ class BagBatch:
             None if self.case_inputs is None else self.case_inputs[list(chosen)],
             self.names and tuple(self.names[i] for i in chosen),
             None if self.gains is None else self.gains[list(chosen)],
+            others=self.others and tuple(self.others[i] for i in chosen),
         )
 
     def take(self, instances: Tensor, lengths: Sequence[int]) -> "BagBatch":

@@ -13,7 +13,17 @@ from typing import Any
 import numpy as np
 import torch
 
-from slidemix.features.bags import Bag, FeatureFile, Moments, bag_name, bag_size, places_of, read_bag
+from slidemix.features.bags import (
+    Bag,
+    FeatureFile,
+    FullBag,
+    Moments,
+    bag_name,
+    bag_size,
+    places_of,
+    read_bag,
+    sources_of,
+)
 from slidemix.features.batch import BagBatch, joined
 from slidemix.features.fair_sample import BagSample, even_sample
 from slidemix.features.reading import Header
@@ -128,7 +138,32 @@ class WorkingSet:
 
     def whole(self, row: int) -> BagBatch:
         """Every instance of a bag. A large one is read from its files."""
-        return self.kept(row) if self.is_whole(row) else read_bag(self.bags[row])
+        bag = self.bags[row]
+        own = self.kept(row) if self.is_whole(row) else read_bag(list(bag))
+        if not isinstance(bag, FullBag):
+            return own
+        return bag.added_to(own, {name: self.sources[name].whole(self.places_in[name][row]) for name in bag.sources})
+
+    @cached_property
+    def case_inputs(self) -> np.ndarray:
+        """n × K clinical values."""
+        return np.array([bag.clinical if isinstance(bag, FullBag) else [] for bag in self.bags], np.float32)
+
+    @cached_property
+    def places_in(self) -> dict[str, dict[int, int]]:
+        """For each further source, from the rows that have it to their rows in its own working set."""
+        places: dict[str, dict[int, int]] = {}
+        for row, bag in enumerate(self.bags):
+            for name in sources_of(bag):
+                places[name][row] = len(places.setdefault(name, {}))
+        return places
+
+    @cached_property
+    def sources(self) -> dict[str, "WorkingSet"]:
+        return {
+            name: WorkingSet(self.path, self.arrays, [sources_of(self.bags[row])[name] for row in rows])
+            for name, rows in self.places_in.items()
+        }
 
     @cached_property
     def kept_sizes(self) -> list[int]:

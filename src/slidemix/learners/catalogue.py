@@ -16,8 +16,17 @@ def learner_class(name: str) -> type[Learner]:
     return LEARNERS.get(name, NeuralLearner)
 
 
+def learner_for(spec: ModelSpec) -> type[Learner]:
+    """With further inputs, any model becomes part of a stack."""
+    if not (spec.sources or spec.clinical):
+        return learner_class(spec.config.model)
+    from slidemix.learners.combined import OF_WHOLE_CASES, CombinedStack  # which imports this module
+
+    return OF_WHOLE_CASES.get(spec.config.model, CombinedStack)
+
+
 def new_learner(spec: ModelSpec, tasks: Tasks, hardware: Hardware) -> Learner:
-    return learner_class(spec.config.model)(spec, tasks, hardware)
+    return learner_for(spec)(spec, tasks, hardware)
 
 
 def check_model(config: ModelConfig, kind: str | None = None) -> None:
@@ -34,7 +43,7 @@ def check_model(config: ModelConfig, kind: str | None = None) -> None:
 
 def tuned_part(spec: ModelSpec) -> tuple[str | None, ModelSpec]:
     """A stack is tuned through its first part, whose name this gives. Any other model is tuned whole."""
-    return next(iter(learner_class(spec.config.model).part_specs(spec).items()), (None, spec))
+    return next(iter(learner_for(spec).part_specs(spec).items()), (None, spec))
 
 
 def check_tunable(spec: ModelSpec) -> None:

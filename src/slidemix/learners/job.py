@@ -15,7 +15,7 @@ from safetensors.torch import save
 from slidemix.execution.config import MachineConfig
 from slidemix.execution.hardware import Hardware
 from slidemix.files import atomically, fingerprint
-from slidemix.learners.catalogue import learner_class, new_learner
+from slidemix.learners.catalogue import learner_for, new_learner
 from slidemix.learners.learner import History, State, TrainingData, state_of_part, state_of_parts
 from slidemix.learners.spec import ModelSpec
 from slidemix.tasks.targets import Tasks
@@ -47,10 +47,15 @@ class Job:
 
     def parts(self) -> dict[str, "Job"]:
         """The jobs of the learners that its own is made of."""
-        specs = learner_class(self.spec.config.model).part_specs(self.spec)
+        whole = learner_for(self.spec)
         return {
-            name: replace(self, path=self.path.with_suffix(f".part{i}.safetensors"), spec=spec)
-            for i, (name, spec) in enumerate(specs.items())
+            name: replace(
+                self,
+                path=self.path.with_suffix(f".part{i}.safetensors"),
+                spec=spec,
+                data=whole.part_data(name, self.data),
+            )
+            for i, (name, spec) in enumerate(whole.part_specs(self.spec).items())
         }
 
     def is_in(self, path: Path) -> bool:

@@ -139,6 +139,11 @@ class Learner(ABC):
         """For a learner made of others. They are fitted as jobs of their own, and saved under their names."""
         return {}
 
+    @classmethod
+    def part_data(cls, part: str, data: TrainingData) -> TrainingData:
+        """What that part is fitted on."""
+        return data
+
     def experts(self, bag: BagBatch) -> list[Expert]:
         """One bag's chosen experts, for a learner that has any."""
         return []

@@ -1,8 +1,20 @@
 """Everything needed to build a run's model again, in any process."""
 
+from operator import not_
+
 from pydantic import BaseModel, ConfigDict, Field
 
+from slidemix.cohort.clinical import ClinicalColumn
+from slidemix.features.spec import FeatureSpec
 from slidemix.models.config import ModelConfig, TuningConfig
+
+
+class SourceSpec(BaseModel):
+    """A further stain, encoder or scale."""
+
+    features: FeatureSpec
+    one_vector: bool  # whether each training case had a single one
+    peaks: bool
 
 
 class ModelSpec(BaseModel):
@@ -13,3 +25,6 @@ class ModelSpec(BaseModel):
     outputs: int
     tuning: TuningConfig | None = None
     base_outputs: int | None = None
+    sources: dict[str, SourceSpec] = Field({}, exclude_if=not_)
+    clinical: list[ClinicalColumn] = Field([], exclude_if=not_)
+    one_vector: bool = Field(False, exclude_if=not_)  # as for a source, where the main input is one of several

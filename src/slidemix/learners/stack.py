@@ -28,6 +28,7 @@ from slidemix.tasks.task import TargetStats
 
 # The first speaks for the stack where only one can: in its attention, experts, embedding and history.
 PARTS = ("moa-abmil", "linear-probe", "kernel", "spread", "top-tiles")
+FOR_ONE_VECTOR = ("linear-probe", "kernel")  # a bag of one has nothing to pool or to pick from
 
 
 class Stack(Learner):
@@ -45,13 +46,22 @@ class Stack(Learner):
 
     def fit(self, data: TrainingData) -> History | None:
         """A study does the same in two steps, so that the parts run side by side and all its models are weighed."""
-        histories = [part.fit(data) for part in self.parts.values()]
+        histories = [part.fit(self.part_data(name, data)) for name, part in self.parts.items()]
         held_out = Outputs.join([self.predict(data.bags.whole(row)) for row in data.validation])
-        self.weights, self.bias = weigh(held_out.parts, self.tasks, data.targets[data.validation], data.stats)
+        self.weights, self.bias = self.weigh(held_out.parts, self.tasks, data.targets[data.validation], data.stats)
         return histories[0]
 
+    @classmethod
+    def weigh(
+        cls, parts: Mapping[str, np.ndarray], tasks: Tasks, targets: np.ndarray, stats: Sequence[TargetStats]
+    ) -> tuple[np.ndarray, np.ndarray]:
+        return weigh(parts, tasks, targets, stats)
+
+    def _part_outputs(self, part: str, bags: BagBatch) -> Outputs:
+        return self.parts[part].predict(bags)
+
     def predict(self, bags: BagBatch) -> Outputs:
-        outputs = {name: part.predict(bags) for name, part in self.parts.items()}
+        outputs = {name: self._part_outputs(name, bags) for name in self.parts}
         return self.combined(replace(next(iter(outputs.values())), parts={n: own.logits for n, own in outputs.items()}))
 
     def combined(self, outputs: Outputs) -> Outputs:
@@ -59,11 +69,18 @@ class Stack(Learner):
 
     @classmethod
     def explain_together(cls, learners: Sequence[Self], bag: BagBatch, weights: np.ndarray) -> InstanceScores:
+        return cls._explain_parts(list(learners[0].parts), learners, bag, weights)
+
+    @classmethod
+    def _explain_parts(
+        cls, names: Sequence[str], learners: Sequence[Self], bag: BagBatch, weights: np.ndarray
+    ) -> InstanceScores:
         scores = [
             part.explain_together(
                 [own.parts[name] for own in learners], bag, weights * [own.weights[i] for own in learners]
             )
             for i, (name, part) in enumerate(learners[0].parts.items())
+            if name in names
         ]
         return replace(scores[0], evidence=np.sum([own.evidence for own in scores], axis=0))
 

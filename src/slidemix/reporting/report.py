@@ -14,6 +14,7 @@ from slidemix.reporting.figures.base import for_print, save
 from slidemix.reporting.sections.cases import cases, tissue_masks
 from slidemix.reporting.sections.checklist import checklist
 from slidemix.reporting.sections.external import external_cohorts
+from slidemix.reporting.sections.inputs import inputs
 from slidemix.reporting.sections.methods import methods
 from slidemix.reporting.sections.overview import overview
 from slidemix.reporting.sections.patients import patients
@@ -27,6 +28,7 @@ SECTIONS: tuple[Callable[[Report], Iterator[Block]], ...] = (
     external_cohorts,
     patients,
     performance,
+    inputs,
     training,
     tissue_masks,
     cases,

@@ -15,10 +15,11 @@ from slidemix.errors import InputError, SlidemixError
 from slidemix.evaluation.ensemble import FoldEnsemble, FoldPrediction
 from slidemix.evaluation.ood import OodDetector
 from slidemix.execution.hardware import Hardware
-from slidemix.features.bags import Bag, FeatureFile, bag_size, read_bag
+from slidemix.features.bags import Bag, FeatureFile, full_size, read_bag
 from slidemix.features.batch import BagBatch
 from slidemix.features.fair_sample import BagSample, bag_samples
 from slidemix.features.inspection import inspect
+from slidemix.learners.case_bags import case_bag
 from slidemix.learners.catalogue import new_learner
 from slidemix.learners.job import read_weights
 from slidemix.learners.learner import Learner
@@ -77,7 +78,7 @@ class SavedRun(SavedPredictions):
         return load_learner(member_path(self.path, member), self.record.spec, self.tasks, hardware or Hardware())
 
     def bag(self, row: int) -> Bag:
-        return [self.record.files[file] for file in self.record.cases[row].files]
+        return case_bag(self.record.cases[row], self.record.files, self.record.spec.clinical)
 
     @cached_property
     def sketched_files(self) -> dict[str, FeatureFile]:
@@ -118,7 +119,7 @@ class SavedRun(SavedPredictions):
 
         learners = {member.name: self.learner(member, hardware) for fold in folds for member in fold.members}
         wanted = dict.fromkeys(learners, range(len(bags)))
-        outputs = score_bags(lambda row: read_bag(bags[row]), list(map(bag_size, bags)), learners, wanted, look_at)
+        outputs = score_bags(lambda row: read_bag(bags[row]), list(map(full_size, bags)), learners, wanted, look_at)
         predictions = [
             self._calibrated(number, [outputs[member.name].logits for member in fold.members], ood_scores)
             for number, (fold, ood_scores) in enumerate(zip(folds, np.hstack(scores), strict=True))

@@ -1,11 +1,56 @@
 """The settings that turn a table into a study."""
 
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any, ClassVar
+
+from pydantic import BeforeValidator
+
 from slidemix.cohort.config import FoldConfig, TableConfig
-from slidemix.config import Config
+from slidemix.config import REPEATED, CommaSeparated, Config, option
+from slidemix.errors import SlidemixError
 from slidemix.tasks.config import TaskConfig
+
+RESERVED = ("clinical", "images", "joint", "main")
+
+
+def _as_pairs(value: Any) -> Any:
+    return [f"{name}={path}" for name, path in value.items()] if isinstance(value, Mapping) else value
+
+
+class InputsConfig(Config):
+    title: ClassVar[str] = "More inputs"
+
+    clinical: CommaSeparated = option([], "Columns that are inputs of the model, as age,stage.")
+    clinical_table: Annotated[list[Path | Any], REPEATED] = option(  # or DataFrames
+        [], "A further table, joined by patient. Repeatable. Without --clinical, all its columns are inputs."
+    )
+    source: Annotated[list[str], REPEATED, BeforeValidator(_as_pairs)] = option(
+        [], "Another stain, encoder or scale, as NAME=PATH. Repeatable."
+    )
+
+    @property
+    def is_given(self) -> bool:
+        return bool(self.clinical or self.clinical_table or self.source)
+
+    def sources(self) -> dict[str, Path]:
+        """In the order of their names, so that the order of the flags changes nothing."""
+        paths: dict[str, Path] = {}
+        for pair in self.source:
+            name, _, path = pair.partition("=")
+            if not (path and re.fullmatch(r"\w[\w .+&-]{0,40}", name := name.strip())):
+                raise SlidemixError(
+                    f"--source {pair} is not NAME=PATH with a short, plain name, as in CD8=cd8-features."
+                )
+            if name in paths or name.casefold() in RESERVED:
+                raise SlidemixError(f"The source name {name!r} is taken. Give each --source a name of its own.")
+            paths[name] = Path(path).expanduser()
+        return dict(sorted(paths.items()))
 
 
 class StudyConfig(Config):
     table: TableConfig = TableConfig()
+    inputs: InputsConfig = InputsConfig()
     folds: FoldConfig = FoldConfig()
     tasks: TaskConfig = TaskConfig()

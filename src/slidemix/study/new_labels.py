@@ -1,19 +1,23 @@
 """Reading a new cohort's table in the terms of a trained run's tasks."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
+from slidemix.cohort.clinical import ClinicalColumn
+from slidemix.cohort.clinical_tables import ClinicalTables
 from slidemix.cohort.config import NO_COLUMN, USUAL_PATIENT_COLUMNS, TableConfig
 from slidemix.cohort.events import outcome, read_events, refuse_absent_values
-from slidemix.cohort.matching import Entry, match, read_cohort_table
+from slidemix.cohort.matching import Entry, Matched, match, read_cohort_table
 from slidemix.cohort.missing import reads_as_missing
 from slidemix.cohort.tables import Table, TableLike
 from slidemix.errors import SlidemixError, some
 from slidemix.progress import say
 from slidemix.sources import Source
 from slidemix.status import InputStatus
+from slidemix.study.clinical import cells_of, new_names
+from slidemix.study.config import StudyConfig
 from slidemix.study.labelling import with_clean_labels
 from slidemix.tasks.classification import Classification
 from slidemix.tasks.survival import Survival
@@ -28,6 +32,7 @@ class AsTrained:
     tasks: Tasks
     columns: Mapping[str, str | None]
     settings: Mapping[str, Any]
+    clinical: Sequence[ClinicalColumn] = ()
 
     def read(self, table: TableLike, config: TableConfig) -> Table:
         config = config.replace(label=config.label or [task.label for task in self.tasks])
@@ -64,10 +69,30 @@ class AsTrained:
 
 
 def entries_for(
-    trained: AsTrained, rows: Table | None, sources: list[Source], config: TableConfig
-) -> tuple[list[Entry], list[InputStatus]]:
-    """An entry for every file, and the rows that have none."""
-    entries, statuses, slide_mpp = ([], [], {}) if rows is None else _from_table(trained, rows, sources, config)
+    trained: AsTrained, rows: Table | None, sources: list[Source], config: StudyConfig
+) -> tuple[list[Entry], list[InputStatus], str | None]:
+    """An entry for every file, the rows that have none, and the patient column."""
+    table, names = config.table, new_names(trained.clinical, config.inputs.clinical)
+    if names and rows is None and not config.inputs.clinical_table:
+        raise SlidemixError(f"The run needs the clinical columns {some(names, 30)}. Give --table or --clinical-table.")
+    further = ClinicalTables.read(config.inputs.clinical_table, names.values(), table.encoding)
+    matched = Matched([], [], {"patient": None}, {})
+    if rows is not None:
+        own = table.replace(covariates=further.asked_of(rows, table.covariates))
+        matched = _from_table(trained, rows, sources, own, further.asked_of(rows, list(names.values())))
+    elif further.tables:
+        further.asked_of(None, [*names.values(), *table.covariates])
+    patient = matched.columns["patient"]
+    entries = _for_every_file(matched, sources)
+    entries = further.add_to(entries, [*names.values(), *table.covariates], patient or trained.columns["patient"])
+    entries = [replace(e, values=e.values | {ours: e.values[name] for ours, name in names.items()}) for e in entries]
+    for column in trained.clinical:
+        column.refuse_other_meaning(cells_of(entries, column.name, table.unit))
+    return entries, matched.left_over, patient
+
+
+def _for_every_file(matched: Matched, sources: list[Source]) -> list[Entry]:
+    entries = list(matched.entries)
     listed = {entry.source.id for entry in entries}
     patients = {entry.patient for entry in entries}
     blank = dict.fromkeys(entries[0].values if entries else (), "")
@@ -75,14 +100,14 @@ def entries_for(
         if source.id not in listed:
             if source.id in patients:
                 raise SlidemixError(f"{source.path} has no row, but a patient has its name. Give it a row.")
-            entries.append(Entry(source, "", source.id, "", blank, slide_mpp.get(source.id)))
-    return entries, statuses
+            entries.append(Entry(source, "", source.id, "", blank, matched.slide_mpp.get(source.id)))
+    return entries
 
 
 def _from_table(
-    trained: AsTrained, rows: Table, sources: list[Source], config: TableConfig
-) -> tuple[list[Entry], list[InputStatus], dict[str, float | None]]:
-    """Entries with their labels under the run's own column names, the rows that have no file, and pixel sizes."""
+    trained: AsTrained, rows: Table, sources: list[Source], config: TableConfig, clinical: Sequence[str]
+) -> Matched:
+    """Entries with their labels under the run's own column names, and the rows that have no file."""
     tasks, config = trained.tasks, trained.with_columns(rows, config)
     if config.label and len(config.label) != len(tasks.tasks):
         raise SlidemixError(f"Give one --label for each of the run's: {some(task.label for task in tasks)}.")
@@ -92,8 +117,10 @@ def _from_table(
         say(f"{rows.name} has no column {tasks.tasks[0].label!r}, so nothing is scored. Name one with --label.")
     event = next((task.event for task in tasks if isinstance(task, Survival) and task.label in theirs), None)
     config = config.replace(label=list(theirs.values()), event=event and (config.event or event))
-    theirs |= {name: name for name in config.covariates} | ({event: config.event} if event and config.event else {})
-    matched = match(rows, sources, config)
+    theirs |= {name: name for name in [*config.covariates, *clinical]} | (
+        {event: config.event} if event and config.event else {}
+    )
+    matched = match(rows, sources, config, clinical)
     say(str(matched))
     entries = [replace(e, values={ours: e.values[name] for ours, name in theirs.items()}) for e in matched.entries]
     for task in tasks:
@@ -114,7 +141,7 @@ def _from_table(
     if config.event:
         values = {entry.values[config.event] for entry in matched.entries} - {""}
         event_values = _event_values(trained, rows, config, values)
-    return with_clean_labels(entries, tasks, event_values), rows_left, matched.slide_mpp
+    return replace(matched, entries=with_clean_labels(entries, tasks, event_values), left_over=rows_left)
 
 
 def _event_values(trained: AsTrained, rows: Table, config: TableConfig, values: set[str]) -> list[str]:

@@ -4,13 +4,15 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from slidemix.cohort.matching import Entry, match, read_cohort_table
+from slidemix.cohort.matching import Entry, read_cohort_table
 from slidemix.cohort.tables import Table, TableLike
 from slidemix.errors import SlidemixError, some
 from slidemix.progress import say
 from slidemix.sources import Found, Kind, Source, find_sources
 from slidemix.status import InputStatus
+from slidemix.study.clinical import match_with_clinical
 from slidemix.study.config import StudyConfig
+from slidemix.study.extras import Extras, plan_extras
 from slidemix.study.labelling import keep_labelled, make_tasks
 from slidemix.tasks.classification import Classification
 from slidemix.tasks.targets import Tasks
@@ -25,6 +27,7 @@ class Plan:
     tasks: Tasks
     statuses: list[InputStatus]  # of the files and rows that are left out
     columns: dict[str, str | None]
+    extras: Extras
 
     def with_features(self, features: Mapping[str, Source], failures: Sequence[InputStatus]) -> "Plan":
         """The same plan on the feature files that its images gave."""
@@ -57,7 +60,7 @@ def plan_study(
 ) -> Plan:
     rows = read_cohort_table(table, config.table, config.folds.columns)
     found = find_inputs(input, rows, kind, out)
-    matched = match(rows, found.sources, config.table, config.folds.columns)
+    matched, clinical = match_with_clinical(rows, found.sources, config)
     say(str(matched))
     tasks = make_tasks(matched.entries, config)
     entries, unlabelled = keep_labelled(matched.entries, tasks, config.table)
@@ -69,7 +72,11 @@ def plan_study(
             doubt = "; neither is taken as positive (name one with --positive)" if task.outputs == 2 else ""
             positive = f"; the positive class is {task.positive!r}" if task.positive else doubt
             say(f"Classes of {task.label!r}: {', '.join(task.classes)}{positive}.")
-    return Plan(found.kind, found.root, entries, tasks, [*matched.left_over, *unlabelled, *found.passed_over], columns)
+    extras = plan_extras(clinical, entries, rows, columns["patient"], tasks, config, out)
+    if config.inputs.is_given:
+        say(str(extras))
+    statuses = [*matched.left_over, *unlabelled, *found.passed_over]
+    return Plan(found.kind, found.root, entries, tasks, statuses, columns, extras)
 
 
 def plan_on_features(features: str | Path, table: TableLike, config: StudyConfig, out: Path) -> Plan:

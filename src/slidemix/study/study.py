@@ -1,7 +1,7 @@
 """From INPUT and a table to cases, bags and folds, with every input accounted for."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from uuid import uuid4
@@ -9,6 +9,7 @@ from uuid import uuid4
 import numpy as np
 
 from slidemix.cohort.cases import Case, make_cases
+from slidemix.cohort.clinical import ClinicalColumn
 from slidemix.cohort.config import TableConfig
 from slidemix.cohort.folds import INNER_FOLDS, Fold, make_folds, stratified_group_split
 from slidemix.cohort.matching import Entry
@@ -18,12 +19,15 @@ from slidemix.features.inspection import Inspected, common_spec, inspect, inspec
 from slidemix.features.repeats import find_repeats
 from slidemix.features.spec import FeatureSpec, Origin
 from slidemix.features.working_set import WorkingSet, WorkingSetWriter
+from slidemix.learners.case_bags import case_bag
 from slidemix.progress import say
 from slidemix.sources import Source
 from slidemix.status import InputStatus, tally
 from slidemix.study.config import StudyConfig
+from slidemix.study.extras import refuse_scarce_sources
 from slidemix.study.labelling import make_tasks
 from slidemix.study.plan import Plan
+from slidemix.study.sources import SourceFiles, files_of_sources, read_source, with_sources
 from slidemix.tasks.targets import Tasks
 
 
@@ -32,10 +36,11 @@ class Cohort:
     cases: list[Case]
     files: dict[str, FeatureFile]
     statuses: list[InputStatus]
+    clinical: Sequence[ClinicalColumn] = field(default=(), kw_only=True)
 
     @cached_property
     def bags(self) -> list[Bag]:
-        return [[self.files[file] for file in case.files] for case in self.cases]
+        return [case_bag(case, self.files, self.clinical) for case in self.cases]
 
 
 @dataclass(frozen=True)
@@ -47,6 +52,9 @@ class Study(Cohort):
     features: FeatureSpec
     origin: Origin | None  # of one file: it says where the encoder's weights came from
     columns: dict[str, str | None]
+    main_name: str  # of the main input, beside those of the further `sources`
+    sources: Mapping[str, FeatureSpec]
+    giveaways: list[str]
 
     @cached_property
     def strata(self) -> np.ndarray:
@@ -64,6 +72,7 @@ def fold_cases(cases: list[Case], tasks: Tasks, config: StudyConfig) -> tuple[np
         tasks.fit(targets[fold.pool])
         rows = sorted({row for member in fold.members for row in member.validation})
         tasks.check_calibration(targets[rows], [cases[row].group for row in rows], config.tasks)
+    refuse_scarce_sources(cases, targets, tasks, folds)
     return targets, folds
 
 
@@ -76,10 +85,19 @@ def spec_of(entries: Sequence[Entry], files: Mapping[str, Inspected]) -> Feature
     return common_spec([files[entry.source.id].scanned_at(entry.slide_mpp) for entry in entries])
 
 
-def join_cases(entries: Sequence[Entry], files: Mapping[str, Inspected], config: TableConfig) -> Cohort:
+def join_cases(
+    entries: Sequence[Entry],
+    files: Mapping[str, Inspected],
+    config: TableConfig,
+    sources: Sequence[SourceFiles] = (),
+    clinical: Sequence[ClinicalColumn] = (),
+) -> Cohort:
     repeats = find_repeats([files[e.source.id] for e in entries], {e.source.id: e.patient for e in entries})
-    cases = make_cases([entry for entry in entries if entry.source.id in repeats.files], config, repeats.links)
-    twins = {patient: other for pair in repeats.links for patient, other in (pair, pair[::-1])}
+    kept = [entry for entry in entries if entry.source.id in repeats.files]
+    patients = {entry.patient for entry in kept}
+    links = repeats.links + [pair for source in sources for pair in source.links if set(pair) <= patients]
+    cases = with_sources(make_cases(kept, config, links), sources, config.unit)
+    twins = {patient: other for pair in links for patient, other in (pair, pair[::-1])}
     statuses = []
     for entry in entries:
         notes = [f"kept in one fold with {twins[entry.patient]}: they share content"] if entry.patient in twins else []
@@ -87,7 +105,8 @@ def join_cases(entries: Sequence[Entry], files: Mapping[str, Inspected], config:
             notes.append(f"{len(file.dropped)} repeated cell images left out")
         used = replace(entry.status(), reason="; ".join(notes))
         statuses.append(used if file else entry.status(repeats.skipped[entry.source.id]))
-    return Cohort(cases, repeats.files, statuses)
+    further, their_statuses = files_of_sources(cases, sources)
+    return Cohort(cases, repeats.files | further, statuses + their_statuses, clinical=clinical)
 
 
 def load_study(plan: Plan, config: StudyConfig, scratch: Path) -> Study:
@@ -99,12 +118,13 @@ def load_study(plan: Plan, config: StudyConfig, scratch: Path) -> Study:
         raise SlidemixError(f"{len(bad)} feature files cannot be used. Mend or remove them:\n{listing}")
     features = spec_of(plan.entries, files)
     make_tasks(plan.entries, config)  # failed slides may have left a class too small
-    cohort = join_cases(plan.entries, files, config.table)
+    further = [read_source(source, writer) for source in plan.extras.sources]
+    cohort = join_cases(plan.entries, files, config.table, further, plan.extras.clinical)
     for file in cohort.files.values():
         if file.dropped:
             inspect(Source(file.id, file.path, (file.path,)), writer, file.dropped)
     targets, folds = fold_cases(cohort.cases, plan.tasks, config)
-    placed = {file for fold in folds for row in fold.pool + fold.test for file in cohort.cases[row].files}
+    placed = {file for fold in folds for row in fold.pool + fold.test for file in cohort.cases[row].all_files}
     statuses = [
         replace(own, status="skipped", reason="no split names it")
         if own.status == "used" and own.id not in placed
@@ -123,6 +143,10 @@ def load_study(plan: Plan, config: StudyConfig, scratch: Path) -> Study:
         folds=folds,
         working_set=writer.finish(cohort.bags),
         features=features,
-        origin=next(iter(files.values())).origin,
+        origin=next(iter(files.values())).origin or next((own.origin for own in further if own.origin), None),
         columns=plan.columns,
+        clinical=plan.extras.clinical,
+        main_name=plan.root.stem if plan.root.is_file() else plan.root.name,
+        sources={source.name: source.spec for source in further},
+        giveaways=plan.extras.giveaways,
     )

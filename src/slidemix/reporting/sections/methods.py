@@ -10,6 +10,7 @@ from slidemix.reporting.blocks import Block, Heading, Text
 from slidemix.reporting.cohorts import Report, Summary
 from slidemix.reporting.prose import counted, listed
 from slidemix.reporting.references import Citations
+from slidemix.reporting.sections.inputs import method_sentences
 from slidemix.runs.record import About, Record
 from slidemix.tasks.classification import Classification
 from slidemix.tasks.survival import Survival, horizons_of
@@ -59,6 +60,7 @@ def model(about: About, cite: Citations) -> Iterator[str]:
     name = prose.with_article(prose.model_name(about))
     yield f"The instances of each {s['unit']} formed one bag, which went to {name}{cite(*sources)}."
     yield learner_class(s["model"]).methods(s, Tasks(about.tasks))
+    yield from method_sentences(s)
 
 
 def validation(report: Report) -> Iterator[str]:

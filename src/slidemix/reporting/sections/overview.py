@@ -8,6 +8,7 @@ from slidemix.reporting import prose
 from slidemix.reporting.blocks import Block, Cards, Interval, Text
 from slidemix.reporting.cohorts import Cohort, Report
 from slidemix.reporting.prose import counted
+from slidemix.reporting.sections.inputs import further_inputs, gain_sentences
 
 
 def overview(report: Report) -> Iterator[Block]:
@@ -15,7 +16,8 @@ def overview(report: Report) -> Iterator[Block]:
     yield Text(_introduction(cohort))
     for task, summary in cohort.targets:
         yield from (Text(caution, "caution") for caution in prose.cautions(report, task, summary))
-    yield from (Text(caution, "caution") for caution in cohort_cautions(cohort))
+    told = (own for _, summary in cohort.targets for own in summary.get("inputs", {}).get("giveaways", []))
+    yield from (Text(caution, "caution") for caution in [*dict.fromkeys(told), *cohort_cautions(cohort)])
     for other in report.others:
         yield from (Text(f"{other.title}: {caution}", "caution") for caution in cohort_cautions(other))
     for task in about.tasks:
@@ -25,6 +27,7 @@ def overview(report: Report) -> Iterator[Block]:
             yield Cards({report.title(name): Interval(summary["pooled"][name]) for name in leading})
         if said := " ".join(prose.findings(report, task, summary) if summary else prose.threshold(report, task, None)):
             yield Text(said)
+        yield from map(Text, gain_sentences(report, task, summary))
     if parameters := cohort.metrics.get("parameters"):
         out_of = f" out of {parameters['total']:,}" if parameters["trainable"] < parameters["total"] else ""
         yield Text(
@@ -42,13 +45,14 @@ def overview(report: Report) -> Iterator[Block]:
 
 def _introduction(cohort: Cohort) -> str:
     about, model = cohort.about, "A" + prose.with_article(prose.model_name(cohort.about))[1:]
+    read = f"{about.features}{further_inputs(about.settings)}"
     if cohort.record:
         return (
-            f"{model} learned from {counted(about.training_patients, 'patient')} ({about.features}). It was tested on "
+            f"{model} learned from {counted(about.training_patients, 'patient')} ({read}). It was tested on "
             f"{prose.protocol(cohort.record)}. Every figure comes from models that never saw the patient being scored."
         )
     return (
-        f"{model}, trained earlier on {counted(about.training_patients, 'patient')} ({about.features}), was given "
+        f"{model}, trained earlier on {counted(about.training_patients, 'patient')} ({read}), was given "
         f"{counted(len(cohort.predictions), 'case')}."
     ) + " No new case has a label, so nothing is scored." * (not cohort.targets)
 

@@ -27,6 +27,7 @@ KINDS_OF_REASON = {
     "label|missing": "Label missing",
     "no patient": "Patient missing",
     "same content|repeats|other folders|cop(y|ies)": "Duplicate",
+    "no case that is used": "Further source's file without a used case",
     "no split": "In no split",
     "not read as": "Not a slide, cell or feature file",
 }

@@ -1,0 +1,87 @@
+"""Further tables, joined to a cohort by patient."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from slidemix.cohort.config import USUAL_PATIENT_COLUMNS
+from slidemix.cohort.file_names import FileNames
+from slidemix.cohort.matching import Entry
+from slidemix.cohort.missing import without_code
+from slidemix.cohort.tables import Table, TableLike, read_table
+from slidemix.errors import SlidemixError, some, unknown
+from slidemix.progress import say
+from slidemix.sources import Source
+from slidemix.text import refuse_formula, spelling_key
+
+
+@dataclass(frozen=True)
+class ClinicalTables:
+    tables: Sequence[Table]
+
+    @classmethod
+    def read(cls, tables: Sequence[TableLike], wanted: Collection[str], encoding: str | None) -> "ClinicalTables":
+        return cls([read_table(table, wanted, encoding=encoding) for table in tables])
+
+    def asked_of(self, main: Table | None, names: Sequence[str]) -> list[str]:
+        """Those of the columns that the main table has. The rest must be in these."""
+        tables = [*self.tables, *([main] if main else [])]
+        for name in names:
+            if not any(table.find(name) for table in tables):
+                headings = [heading for table in tables for heading in table.cells]
+                raise SlidemixError(f"{some(table.name for table in tables)}: {unknown('column', name, headings)}")
+        return [name for name in names if main and main.find(name)]
+
+    def headings(self, entries: Sequence[Entry], patient: str | None, taken: Collection[str]) -> list[str]:
+        """Every column but those that name the patient, and those that are `taken` for something else."""
+        names = []
+        for table in self.tables:
+            key = _patient_column(table, _patients(entries), patient)
+            others = {key, *map(table.find, [*taken, *USUAL_PATIENT_COLUMNS])}
+            names += [c for i, c in enumerate(table.cells) if c not in others and c != f"column {i + 1}"]
+        return list(dict.fromkeys(names))
+
+    def add_to(self, entries: Sequence[Entry], names: Sequence[str], patient: str | None) -> list[Entry]:
+        """A patient without a row has gaps."""
+        values = [dict.fromkeys(names, "") | entry.values for entry in entries]
+        patients = _patients(entries)
+        for table in self.tables:
+            rows: dict[str, list[int]] = {source.id: [] for source in patients.sources}
+            key = _patient_column(table, patients, patient)
+            for position, named in enumerate(patients.named_by(table, key)):
+                for source in named:
+                    rows[source.id].append(position)
+            say(f"{table.name} has rows for {sum(map(bool, rows.values()))} of {len(rows)} patients, by {key!r}.")
+            for name in filter(table.find, names):
+                cells = list(table.cells[table.column(name)].map(without_code))
+                for entry, own in zip(entries, values, strict=True):
+                    for position in rows[entry.patient]:
+                        where = f"{table.name}, row {table.cells.index[position]}"
+                        own[name] = _agreed(own[name], cells[position], f"{where}: patient {entry.patient!r}", name)
+        return [replace(entry, values=own) for entry, own in zip(entries, values, strict=True)]
+
+
+def _patients(entries: Sequence[Entry]) -> FileNames:
+    """A cell names a patient as it would a file."""
+    return FileNames([Source.of(name, Path()) for name in dict.fromkeys(entry.patient for entry in entries)])
+
+
+def _patient_column(table: Table, patients: FileNames, chosen: str | None) -> str:
+    """The cohort's own patient column, or one of a usual name, or else the one whose values name the patients."""
+    for name in filter(table.find, filter(None, [chosen, *USUAL_PATIENT_COLUMNS])):
+        if any(patients.named_by(table, column := table.column(name))):
+            return column
+    try:
+        return patients.id_column(table, ())
+    except SlidemixError as error:
+        raise SlidemixError(
+            f"{table.name}: no one column names the patients, who are {some((s.id for s in patients.sources), 3)}. "
+            f"Give it a column of them, headed {chosen or 'patient'!r}. {table.doubt}".strip()
+        ) from error
+
+
+def _agreed(known: str, new: str, where: str, column: str) -> str:
+    refuse_formula(new, where)
+    if known and new and spelling_key(known) != spelling_key(new):
+        raise SlidemixError(f"{where} has {new!r} in column {column!r}, but {known!r} elsewhere. Remove the wrong one.")
+    return known or new

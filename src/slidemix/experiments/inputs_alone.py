@@ -1,0 +1,83 @@
+"""What each input of a stack predicts alone, and how much all of them together gain over it.
+
+Nothing is trained again: an input's parts are weighed and calibrated on each fold's validation cases, as the whole is.
+"""
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from slidemix.cohort.clinical import CLINICAL
+from slidemix.cohort.folds import Fold
+from slidemix.evaluation.audit import audit
+from slidemix.evaluation.ensemble import FoldEnsemble, FoldPrediction
+from slidemix.experiments.scoring import Scores
+from slidemix.learners.combined import CombinedStack, input_of
+from slidemix.learners.joint import IMAGES, JOINT, MAIN
+from slidemix.learners.stack import weighted
+from slidemix.study.study import Study
+from slidemix.tasks.config import TaskConfig
+from slidemix.tasks.task import Task
+
+ALONE = "alone: "  # before an input's name, among the predictors
+
+
+def input_sets(study: Study) -> dict[str, list[str]]:
+    """The inputs that are set beside the whole, by the name that they are shown under."""
+    if not (study.sources or study.clinical):
+        return {}
+    main = study.main_name if study.main_name not in (*study.sources, CLINICAL, IMAGES) else "main"
+    sets = (
+        ({CLINICAL: [CLINICAL]} if study.clinical else {}) | {main: [MAIN]} | {name: [name] for name in study.sources}
+    )
+    return sets | ({IMAGES: [MAIN, JOINT, *study.sources]} if study.sources and study.clinical else {})
+
+
+def _having(study: Study, inputs: Collection[str], rows: Sequence[int]) -> np.ndarray:
+    return np.array([any(study.cases[row].sources.get(name, True) for name in inputs) for row in rows], bool)
+
+
+def predict_alone(study: Study, scores: Scores, fold: Fold, inputs: Collection[str]) -> FoldPrediction:
+    """For all the fold's test cases, of which only those that have the inputs are to be scored."""
+    having = _having(study, inputs, validated := scores.validated(fold))
+    rows = np.array(validated)[having | ~having.any()].tolist()
+    parts = {
+        name: logits[np.isin(validated, rows)]
+        for name, logits in scores.held_out_parts(fold).items()
+        if input_of(name) in inputs
+    }
+    stats = study.tasks.fit(study.targets[fold.pool])
+    weights, bias = CombinedStack.weigh(parts, study.tasks, study.targets[rows], stats)
+    held_out = [(rows, weighted(parts, weights, bias))]
+    tested = [scores.of(member, fold.test).parts for member in fold.members]
+    logits = [weighted({name: own[name] for name in parts}, weights, bias) for own in tested]
+    ensemble = FoldEnsemble.calibrate(study.tasks, stats, held_out, study.targets, TaskConfig())
+    return ensemble.predict(fold.test, logits, np.zeros(len(fold.test)))
+
+
+def tables_alone(
+    study: Study, scores: Scores, held_out: Callable[[list[FoldPrediction]], pd.DataFrame]
+) -> dict[str, pd.DataFrame]:
+    tables = {}
+    for name, inputs in input_sets(study).items():
+        table = held_out([predict_alone(study, scores, fold, inputs) for fold in study.folds])
+        tables[ALONE + name] = table[_having(study, inputs, table.index)]
+    return tables
+
+
+def gains(study: Study, task: Task, whole: pd.DataFrame, alone: Mapping[str, pd.DataFrame]) -> dict[str, Any]:
+    """Each input's figure, and the whole's paired gain over it, on the patients who have that input."""
+    if not alone:
+        return {}
+    found = {}
+    for name, table in alone.items():
+        if len(table):
+            compared = audit(task, whole[whole["id"].isin(table["id"])], {name: table})[name]
+            found[name.removeprefix(ALONE)] = {
+                "patients": table["patient"].nunique(),
+                task.headline: compared[task.headline],
+                "gain": compared["model_lead"],
+            }
+    return {"inputs": {"alone": found, "giveaways": study.giveaways}}

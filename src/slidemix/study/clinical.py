@@ -1,0 +1,61 @@
+"""From --clinical and --clinical-table to each file's values and each column's type."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from slidemix.cohort.clinical import Cells, ClinicalColumn
+from slidemix.cohort.clinical_tables import ClinicalTables
+from slidemix.cohort.matching import Entry, Matched, match
+from slidemix.cohort.tables import Table, heading_key
+from slidemix.errors import SlidemixError, some
+from slidemix.sources import Source
+from slidemix.study.config import StudyConfig
+from slidemix.text import spelling_key
+
+
+def match_with_clinical(rows: Table, sources: list[Source], config: StudyConfig) -> tuple[Matched, list[str]]:
+    """And the names of the clinical inputs. Without --clinical, those are all that the further tables hold."""
+    table, names = config.table, list({heading_key(name): name for name in config.inputs.clinical}.values())
+    outcomes = [*table.label, *filter(None, [table.event])]
+    _refuse_among(names, outcomes, "is what the model must predict, so it cannot be an input")
+    further = ClinicalTables.read(config.inputs.clinical_table, names, table.encoding)
+    own = table.replace(covariates=further.asked_of(rows, table.covariates))
+    _refuse_among(names, config.folds.columns, "gives the folds, so it cannot be an input")
+    matched = match(rows, sources, own, [*config.folds.columns, *further.asked_of(rows, names)])
+    identifiers = list(filter(None, [matched.columns["id"], patient := matched.columns["patient"]]))
+    _refuse_among(names, identifiers, "names the patients, so it cannot be an input")
+    if not matched.entries:
+        return matched, names
+    names = names or further.headings(matched.entries, patient, [*table.carried(), *config.folds.columns, *identifiers])
+    return replace(matched, entries=further.add_to(matched.entries, [*names, *table.covariates], patient)), names
+
+
+def _refuse_among(names: Sequence[str], others: Sequence[str], why: str) -> None:
+    for name in names:
+        if heading_key(name) in map(heading_key, others):
+            raise SlidemixError(f"The column {name!r} {why}. Leave it out of --clinical.")
+
+
+def cells_of(entries: Sequence[Entry], name: str, unit: str) -> Cells:
+    """One for each case that has a value."""
+    first: dict[str, Entry] = {}
+    for entry in (entry for entry in entries if entry.values.get(name)):
+        other = first.setdefault(entry.patient if unit == "patient" else entry.source.id, entry)
+        if spelling_key(other.values[name]) != spelling_key(entry.values[name]):
+            raise SlidemixError(
+                f"Patient {entry.patient!r} has different values in the clinical column {name!r}: "
+                f"{some([other.values[name], entry.values[name]])} (rows {other.row}, {entry.row}). "
+                "Correct the table, or use --unit slide."
+            )
+    return list({(e.patient, e.values[name]): (e.row or e.patient, e.values[name]) for e in first.values()}.values())
+
+
+def new_names(columns: Sequence[ClinicalColumn], given: Sequence[str]) -> dict[str, str]:
+    """The new table's name for each of a run's columns. Those that are named otherwise go by their order."""
+    ours = {heading_key(column.name): column.name for column in columns}
+    renamed = [name for name in given if heading_key(name) not in ours]
+    lacking = [name for key, name in ours.items() if given and key not in map(heading_key, given)]
+    if len(renamed) != len(lacking):
+        inputs = f"the clinical columns {some(ours.values(), 30)}" if ours else "no clinical columns"
+        raise SlidemixError(f"The run was trained on {inputs}. Give --clinical one for each, or leave it out.")
+    return {name: name for name in ours.values()} | dict(zip(lacking, renamed, strict=True))

@@ -1,0 +1,68 @@
+"""What a study knows of its patients besides the main input."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+
+from slidemix.cohort.cases import Case
+from slidemix.cohort.clinical import ClinicalColumn
+from slidemix.cohort.folds import Fold
+from slidemix.cohort.matching import Entry
+from slidemix.cohort.tables import Table
+from slidemix.errors import SlidemixError, some
+from slidemix.study.clinical import cells_of
+from slidemix.study.config import StudyConfig
+from slidemix.study.giveaways import giveaways
+from slidemix.study.sources import SourcePlan, plan_source
+from slidemix.tasks.targets import Tasks
+
+FEWEST_WITH_SOURCE = 4  # training patients
+
+
+@dataclass(frozen=True)
+class Extras:
+    clinical: Sequence[ClinicalColumn] = ()
+    sources: Sequence[SourcePlan] = ()
+    giveaways: list[str] = field(default_factory=list)
+    patients: int = 0
+
+    def __str__(self) -> str:
+        columns = [f"{c.name} ({'a number' if c.kind == 'number' else 'a category'})" for c in self.clinical]
+        lines = [f"Clinical inputs: {some(columns, 40)}."] if columns else []
+        for source in self.sources:
+            having = len({owner.patient for owner in source.owners.values()})
+            lines.append(f"Source {source.name}: {having} of {self.patients} patients have it.")
+        return "\n".join(lines + self.giveaways)
+
+
+def plan_extras(
+    clinical: Sequence[str],
+    entries: Sequence[Entry],
+    rows: Table | None,
+    patient_column: str | None,
+    tasks: Tasks | None,
+    config: StudyConfig,
+    out: Path | None = None,
+) -> Extras:
+    columns = [ClinicalColumn.of(name, cells_of(entries, name, config.table.unit)) for name in clinical]
+    paths = config.inputs.sources()
+    sources = [plan_source(name, path, entries, rows, patient_column, out) for name, path in paths.items()]
+    told = list(giveaways(entries, columns, tasks)) if tasks else []
+    return Extras(columns, sources, told, len({entry.patient for entry in entries}))
+
+
+def refuse_scarce_sources(cases: Sequence[Case], targets: np.ndarray, tasks: Tasks, folds: Sequence[Fold]) -> None:
+    for name in cases[0].sources:
+        for fold in folds:
+            rows = [row for row in fold.pool if cases[row].sources[name]]
+            try:
+                if len({cases[row].group for row in rows}) < FEWEST_WITH_SOURCE:
+                    raise SlidemixError
+                tasks.fit(targets[rows])
+            except SlidemixError as error:
+                raise SlidemixError(
+                    f"--source {name} cannot be learnt from: in fold {fold.name}, {len(rows)} training cases have it, "
+                    "which is too few or leaves out a class or all events. Add its missing files, or leave it out."
+                ) from error

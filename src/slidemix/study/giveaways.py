@@ -1,0 +1,64 @@
+"""Clinical columns that tell the label alone. That is usually the label under another name, or its consequence."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+from scipy.stats import spearmanr
+from sklearn.metrics import balanced_accuracy_score
+from sklearn.tree import DecisionTreeClassifier
+
+from slidemix.cohort.clinical import FEW_VALUES, FEWEST_PER_LEVEL, ClinicalColumn
+from slidemix.cohort.matching import Entry
+from slidemix.tasks.classification import Classification
+from slidemix.tasks.survival import Survival
+from slidemix.tasks.targets import Tasks, known
+
+NEARLY_ALWAYS = 0.95
+FEWEST_PATIENTS = 12
+
+
+def giveaways(entries: Sequence[Entry], columns: Sequence[ClinicalColumn], tasks: Tasks) -> Iterator[str]:
+    """A sentence for each. They look at the whole cohort, and change no model."""
+    rows = list({(e.patient, *(e.values[task.label] for task in tasks)): e.values for e in entries}.values())
+    targets = tasks.encode(rows)
+    for column in columns:
+        values = np.array([column.encode(row[column.name]) for row in rows])
+        for i, task in enumerate(tasks):
+            x, (y, event) = values[known(targets, i)], targets[known(targets, i), i].T
+            if isinstance(task, Classification):
+                told = task.label if _tells_class(column, x, y) else None
+            elif isinstance(task, Survival) and _tells_class(column, x, event):
+                told = task.event
+            else:
+                told = task.label if column.kind == "number" and _tells_number(x, y) else None
+            if told:
+                yield (
+                    f"The clinical column {column.name!r} alone gives {told!r} away. If it is that under another name, "
+                    "or is known only afterwards, the figures mean nothing: leave it out of --clinical."
+                )
+
+
+def _tells_class(column: ClinicalColumn, x: np.ndarray, y: np.ndarray) -> bool:
+    """For all the patients, with a gap as a value of its own, or for the half or more who have a value."""
+    present = ~np.isnan(x)
+    levels = np.unique(x, return_inverse=True)[1]
+    is_coded = column.kind == "category" or levels.max() < FEW_VALUES
+    inputs = np.eye(levels.max() + 1)[levels] if is_coded else x[:, None]
+    for rows in [np.ones(len(x), bool)] + [present] * bool(0.5 <= present.mean() < 1):
+        classes, counts = np.unique(y[rows], return_counts=True)
+        if rows.sum() < FEWEST_PATIENTS or len(classes) < 2:
+            continue
+        tree = DecisionTreeClassifier(
+            max_leaf_nodes=None if is_coded else len(classes) + 1,  # one cut between classes, and one for the gaps
+            min_samples_leaf=max(FEWEST_PER_LEVEL, counts.min() // 10),
+            class_weight="balanced",
+            random_state=0,
+        )
+        if balanced_accuracy_score(y[rows], tree.fit(inputs[rows], y[rows]).predict(inputs[rows])) >= NEARLY_ALWAYS:
+            return True
+    return False
+
+
+def _tells_number(x: np.ndarray, y: np.ndarray) -> bool:
+    x, y = x[~np.isnan(x)], y[~np.isnan(x)]
+    return len(x) >= FEWEST_PATIENTS and np.ptp(x) > 0 and np.ptp(y) > 0 and abs(spearmanr(x, y)[0]) >= NEARLY_ALWAYS

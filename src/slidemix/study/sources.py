@@ -1,0 +1,170 @@
+"""Further stains, encoders or scales: whose each of their files is, and reading them."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from slidemix.cohort import tcga
+from slidemix.cohort.cases import Case
+from slidemix.cohort.config import NO_COLUMN, TableConfig
+from slidemix.cohort.matching import Entry, match
+from slidemix.cohort.tables import Table
+from slidemix.errors import SlidemixError, some
+from slidemix.features.bags import FeatureFile
+from slidemix.features.inspection import common_spec, inspect_all
+from slidemix.features.repeats import find_repeats
+from slidemix.features.spec import FeatureSpec, Origin
+from slidemix.features.working_set import WorkingSetWriter
+from slidemix.sources import Found, Source, find_sources
+from slidemix.status import InputStatus
+from slidemix.text import tidy
+
+FEW_CASES = 5  # fewer new cases than this may all lack a source by chance
+UNOWNED = "no case that is used has this file"
+
+
+@dataclass(frozen=True)
+class Owner:
+    patient: str
+    beside: str | None = None  # the main input's file, where this one goes with it rather than with the whole patient
+
+
+@dataclass(frozen=True)
+class SourcePlan:
+    name: str
+    found: Found  # only those that have an owner
+    owners: Mapping[str, Owner]
+    left_over: list[InputStatus]
+
+    def key(self, id: str) -> str:
+        """A file's id among those of all the sources."""
+        return f"{self.name}/{id}"
+
+    def folder_beside(self, features: Path) -> Path:
+        """Where its images are embedded."""
+        return features.with_name(f"{features.name}-{self.name}")
+
+    def embedded(self, features: Mapping[str, Source], failures: Sequence[InputStatus]) -> "SourcePlan":
+        found = replace(self.found, kind="features", sources=list(features.values()))
+        return replace(self, found=found, left_over=self.left_over + [replace(s, id=self.key(s.id)) for s in failures])
+
+
+def plan_source(
+    name: str,
+    path: Path,
+    entries: Sequence[Entry],
+    rows: Table | None,
+    patient: str | None,
+    out: Path | None,
+    *,
+    may_be_empty: bool = False,
+) -> SourcePlan:
+    """A file is named like the main input's file or like its patient, or else some column of the table names it."""
+    names = {entry.patient for entry in entries} | (set(rows.cells.to_numpy().ravel()) if rows else set())
+    found = find_sources(path, names=names, outside=out)
+    owners = _by_name(name, found.sources, entries)
+    if rows and len(owners) < len(found.sources):
+        owners = max(owners, _by_table(found.sources, entries, rows, patient), key=len)
+    if not owners and not (may_be_empty and len(entries) < FEW_CASES):
+        raise SlidemixError(
+            f"--source {name}: none of {some((s.id for s in found.sources), 3)} belongs to one of the patients, "
+            f"who are {some(dict.fromkeys(e.patient for e in entries), 3)}. Name its files like the patients or "
+            "like the main input's files, or add a column of their names to the table."
+        )
+    left_over = [
+        InputStatus(f"{name}/{s.id}", "skipped", UNOWNED, str(s.path)) for s in found.sources if s.id not in owners
+    ]
+    return SourcePlan(name, replace(found, sources=[s for s in found.sources if s.id in owners]), owners, left_over)
+
+
+def _by_name(name: str, sources: Sequence[Source], entries: Sequence[Entry]) -> dict[str, Owner]:
+    files = {tidy(e.source.id).casefold(): Owner(e.patient, e.source.id) for e in entries}
+    patients = {tidy(e.patient).casefold(): Owner(e.patient) for e in entries}
+    owners = {}
+    for source in sources:
+        key = tidy(source.id).casefold()
+        barcode = "" if tcga.tissue_of(source.id) == "normal" else (tcga.patient_of(source.id) or "").casefold()
+        as_file, as_patient = files.get(key), patients.get(key) or patients.get(barcode)
+        if as_file and as_patient and as_file.patient != as_patient.patient:
+            raise SlidemixError(
+                f"--source {name}: {source.id!r} could be the patient of that name, or a file of patient "
+                f"{as_file.patient!r}. Give the patients ids that no file has."
+            )
+        if owner := as_file or as_patient:
+            owners[source.id] = owner
+    return owners
+
+
+def _by_table(sources: list[Source], entries: Sequence[Entry], rows: Table, patient: str | None) -> dict[str, Owner]:
+    by_row, patients = {entry.row: entry for entry in entries}, {entry.patient for entry in entries}
+    owners = {}
+    with suppress(SlidemixError):  # no column names them
+        for own in match(rows, sources, TableConfig(patient=patient or NO_COLUMN)).entries:
+            if main := by_row.get(own.row):
+                owners[own.source.id] = Owner(main.patient, main.source.id)
+            elif patient and own.patient in patients:
+                owners[own.source.id] = Owner(own.patient)
+    return owners
+
+
+@dataclass(frozen=True)
+class SourceFiles:
+    """A source's files, read once."""
+
+    name: str
+    spec: FeatureSpec
+    files: dict[str, FeatureFile] = field(default_factory=dict)  # by `SourcePlan.key`
+    owners: dict[str, Owner] = field(default_factory=dict)
+    links: list[tuple[str, str]] = field(default_factory=list)  # patients who share content
+    statuses: list[InputStatus] = field(default_factory=list)
+    origin: Origin | None = None  # of one file
+
+
+def read_source(plan: SourcePlan, writer: WorkingSetWriter | None = None, *, strict: bool = True) -> SourceFiles:
+    """Unless `strict`, a file that cannot be used fails alone, and its patient lacks the source."""
+    if plan.found.kind != "features":
+        raise SlidemixError(
+            f"--source {plan.name} holds {plan.found.kind}, not features. Use `slidemix run`, or `embed` them first."
+        )
+    sources = {plan.key(source.id): replace(source, id=plan.key(source.id)) for source in plan.found.sources}
+    owners = {plan.key(name): owner for name, owner in plan.owners.items()}
+    files, bad = inspect_all(sources.values(), writer)
+    if (bad and strict) or not files:
+        listing = "".join(f"\n  {sources[key].path}: {cause}." for key, cause in list(bad.items())[:20])
+        raise SlidemixError(f"--source {plan.name} has files that cannot be used. Mend or remove them:{listing}")
+    repeats = find_repeats(list(files.values()), {key: owners[key].patient for key in files})
+    statuses = [
+        InputStatus(key, "failed" if key in bad else "skipped" if key in repeats.skipped else "used", why, str(s.path))
+        for key, s in sources.items()
+        for why in [bad.get(key) or repeats.skipped.get(key, "")]
+    ]
+    spec, origin = common_spec(files.values()), next(iter(files.values())).origin
+    return SourceFiles(plan.name, spec, repeats.files, owners, repeats.links, statuses + plan.left_over, origin)
+
+
+def with_sources(cases: list[Case], sources: Sequence[SourceFiles], unit: str) -> list[Case]:
+    of_patient = defaultdict(list)
+    for source in sources:
+        for key in source.files:
+            of_patient[source.name, source.owners[key].patient].append(key)
+
+    def files(case: Case, source: SourceFiles) -> list[str]:
+        keys = of_patient[source.name, case.patient]
+        return [key for key in keys if unit == "patient" or source.owners[key].beside in (None, *case.files)]
+
+    return [case.model_copy(update={"sources": {own.name: files(case, own) for own in sources}}) for case in cases]
+
+
+def files_of_sources(
+    cases: Sequence[Case], sources: Sequence[SourceFiles]
+) -> tuple[dict[str, FeatureFile], list[InputStatus]]:
+    """Those that a case has, and what became of every one."""
+    owned = {name for case in cases for name in case.all_files}
+    statuses = [
+        replace(own, status="skipped", reason=UNOWNED) if own.status == "used" and own.id not in owned else own
+        for source in sources
+        for own in source.statuses
+    ]
+    return {key: file for source in sources for key, file in source.files.items() if key in owned}, statuses
