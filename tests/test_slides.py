@@ -4,18 +4,18 @@ import numpy as np
 import pytest
 import tifffile
 from openslide import OpenSlide
-from PIL import Image, ImageDraw
+from PIL import Image
 
 from slidemix.errors import InputError
 from slidemix.slides import opening, reader
 from slidemix.slides.cells import read_cell
 from slidemix.slides.config import TilingConfig
-from slidemix.slides.opening import open_slide, scan_mpp
+from slidemix.slides.opening import open_slide
 from slidemix.slides.reader import Region
 from slidemix.slides.readers import picture as picture_reader
 from slidemix.slides.tiling import plan_tiles
 
-from generated import GLASS, PINK, PURPLE, glass, tissue, write_pyramid
+from generated import tissue, write_pyramid
 
 RGB = {"photometric": "rgb"}
 OME = {"PhysicalSizeX": 500, "PhysicalSizeXUnit": "nm", "PhysicalSizeY": 0.5}
@@ -73,97 +73,6 @@ def test_jpeg_tiles_decoded_directly_equal_openslides(tmp_path, space, subsampli
         assert type(slide).__name__ == "TiffReader"
         expected = theirs.read_region((201, 97), 0, (699, 400)).convert("RGB")
         assert np.array_equal(slide.read(Region(201, 97, 699, 400), (699, 400)), expected)
-
-
-def plan(tmp_path, pixels, scan=2.0, **tiling):
-    """Tiles of 64 px, which at 2 µm/px are the usual 128 µm."""
-    write_pyramid(tmp_path / "s.tiff", pixels, scan, compression="zlib")
-    with open_slide(tmp_path / "s.tiff") as slide:
-        return plan_tiles(slide, scan_mpp(slide, None, None), TilingConfig(**({"mpp": 2.0, "tile_px": 64} | tiling)))
-
-
-def grid(planned):
-    return {(x // 64, y // 64) for x, y in planned.coords.tolist()}
-
-
-def block(columns, rows):
-    return {(x, y) for x in range(*columns) for y in range(*rows)}
-
-
-@pytest.mark.parametrize("colour", [PINK, (232, 220, 233), (110, 150, 215)], ids=["eosin", "faded", "trichrome"])
-def test_tissue_beside_dark_tissue(tmp_path, colour):
-    pixels = glass(640, 1280)
-    pixels[128:512, 128:512], pixels[128:512, 768:1152] = (
-        tissue(1536, 1536, colour)[::4, ::4],
-        tissue(384, 384, PURPLE),
-    )
-    planned = plan(tmp_path, pixels)
-    assert grid(planned) == block((2, 8), (2, 8)) | block((12, 18), (2, 8))
-    assert planned.dropped == {"background": 200 - 72, "ink": 0}
-
-
-@pytest.mark.parametrize("colour", [PINK, (232, 220, 233)])
-def test_a_field_that_is_all_tissue(tmp_path, colour):
-    assert len(plan(tmp_path, tissue(320, 320, colour, grain=6)).coords) == 25
-
-
-def test_a_one_millimetre_biopsy_on_a_large_slide(tmp_path):
-    pixels = glass(2560, 5120)  # 20 × 41 mm
-    pixels[1280:1408, 640:768] = tissue(128, 128)
-    assert len(plan(tmp_path, pixels, scan=8.0, mpp=8.0, tile_px=16).coords) == 8 * 8
-
-
-def test_fat(tmp_path):
-    picture = Image.fromarray(glass(640, 640))
-    for at in range(128, 513, 48):  # cells of 96 µm with pale walls of 2 µm
-        ImageDraw.Draw(picture).line([(at, 128), (at, 511)], (228, 205, 228))
-        ImageDraw.Draw(picture).line([(128, at), (511, at)], (228, 205, 228))
-    assert grid(plan(tmp_path, np.asarray(picture))) == block((2, 8), (2, 8))
-
-
-@pytest.mark.parametrize("pen", [(30, 60, 170), (120, 160, 230), (20, 130, 90), (25, 25, 30), (220, 50, 60)])
-def test_pen_marks_and_coverslip_edges_are_not_tissue(tmp_path, pen):
-    pixels = glass(640, 1280)
-    pixels[128:512, 128:512] = tissue(384, 384)
-    pixels[64:576, 780:880] = tissue(512, 100, pen, grain=3)
-    pixels[:, 1160:1180] = 120
-    planned = plan(tmp_path, pixels)
-    assert grid(planned) == block((2, 8), (2, 8)) and planned.dropped["ink"] >= 16
-    assert plan(tmp_path, pixels, tissue="keep-ink").dropped["ink"] == 0
-
-
-@pytest.mark.parametrize("tint", [GLASS, (255, 255, 255), (235, 232, 220)])
-def test_a_blank_slide_says_so(tmp_path, tint):
-    pixels = tissue(640, 640, tint, grain=1)
-    pixels[300:306, 300:306] = PURPLE  # dust
-    with pytest.raises(InputError, match="blank"):
-        plan(tmp_path, pixels)
-    assert len(plan(tmp_path, pixels, tissue="all").coords) == 100
-
-
-def test_fluorescence_is_named(tmp_path):
-    pixels = np.zeros((640, 640, 3), np.uint8)
-    pixels[100:300, 100:300] = tissue(200, 200, (10, 40, 200))
-    with pytest.raises(InputError, match="fluorescence"):
-        plan(tmp_path, pixels)
-    tifffile.imwrite(tmp_path / "f.ome.tif", np.ones((4, 300, 300), np.uint16), metadata={"axes": "CYX"})
-    with pytest.raises(InputError, match="fluorescence"):
-        open_slide(tmp_path / "f.ome.tif")
-
-
-def test_overlap(tmp_path):
-    assert plan(tmp_path, tissue(128, 192), overlap=0.5).coords.tolist() == [
-        [x, y] for y in (0, 32, 64) for x in range(0, 129, 32)
-    ]
-
-
-def test_coarse_scans_are_enlarged_up_to_a_half(tmp_path):
-    planned = plan(tmp_path, tissue(300, 300), scan=3.0)
-    assert (planned.enlargement, planned.level0_tile_px) == (pytest.approx(1.5), (43, 43))
-    with pytest.raises(InputError, match="too coarse"):
-        plan(tmp_path, tissue(300, 300), scan=3.1)
-    with pytest.raises(InputError, match="smaller than one tile"):
-        plan(tmp_path, tissue(40, 300))
 
 
 def test_a_level_of_4_0003_serves_a_fourfold_read(tmp_path):

@@ -29,6 +29,7 @@ from slidemix.slides.config import TilingConfig
 from slidemix.slides.opening import open_slide, scan_mpp
 from slidemix.slides.profiles import Recolouring
 from slidemix.slides.tiling import TilePlan
+from slidemix.slides.tissue import RULE
 from slidemix.sources import Source
 from slidemix.status import InputStatus
 
@@ -90,6 +91,7 @@ class Embedder:
     def spec(self) -> FeatureSpec:
         encoder, tiling, preparation = self.encoder, self.config.tiling, self.config.preparation
         cut = {name: getattr(tiling, name) for name in TilingConfig.model_fields}
+        cut["tissue_rule"] = None if tiling.tissue == "all" else RULE
         return FeatureSpec(
             width=encoder.width,
             encoder=encoder.name,

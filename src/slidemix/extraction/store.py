@@ -51,7 +51,8 @@ class FeatureStore:
 
     def refuse_mixing(self) -> None:
         if self._unlike and not self.folder.overwrite:
-            conflicts = "; ".join(self._held[self._unlike[0]].spec.recipe.conflicts(self.embedder.spec))
+            held = self._held[self._unlike[0]].spec.recipe
+            conflicts = "; ".join(held.conflicts(self.embedder.spec, in_one_cohort=True))
             raise SlidemixError(
                 f"{self.folder.path} holds features made differently ({conflicts}). "
                 "Choose a new --out, or replace them with --overwrite."

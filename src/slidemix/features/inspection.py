@@ -93,7 +93,7 @@ def common_spec(files: Collection[Inspected]) -> FeatureSpec:
     ordered = sorted(files, key=lambda own: -counts[own.spec])
     common = ordered[0].spec
     for own in ordered:
-        if conflicts := "; ".join(own.spec.conflicts(common)):
+        if conflicts := "; ".join(own.spec.conflicts(common, in_one_cohort=True)):
             raise SlidemixError(
                 f"{own.file.path} was not made like the other feature files ({conflicts}). "
                 "Extract them all in the same way, or remove it."

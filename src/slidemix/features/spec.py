@@ -7,7 +7,8 @@ from typing import Literal
 from pydantic import BaseModel, ConfigDict
 
 SAME_SCALE = 0.15  # scanners at one magnification differ by about a tenth
-_OPTIONAL_STEPS = ("stain", "max_tiles")  # which our own files state whenever they were taken
+_OPTIONAL_STEPS = ("stain", "max_tiles", "tissue_rule")  # which our own files state whenever they were taken
+_ALIKE_IN_A_COHORT = {"tissue_rule"}  # but free to differ between a model and its new cases
 
 
 class FeatureSpec(BaseModel):
@@ -25,6 +26,7 @@ class FeatureSpec(BaseModel):
     mpp: float | None = None
     overlap: float | None = None
     tissue: str | None = None
+    tissue_rule: int | None = None  # 0.1.0 recorded none
     icc_profile: str | None = None  # applied or ignored
     stain: str | None = None
     max_tiles: int | None = None
@@ -45,15 +47,16 @@ class FeatureSpec(BaseModel):
         """What was asked for, without what depends on the image or the machine."""
         return self.model_copy(update={"has_profile": None, "runtime": None})
 
-    def conflicts(self, other: "FeatureSpec") -> Iterator[str]:
-        free = {"has_profile", "runtime", "step_px", "step_um"}
+    def conflicts(self, other: "FeatureSpec", *, in_one_cohort: bool = False) -> Iterator[str]:
+        free = {"has_profile", "runtime", "step_px", "step_um"} | (set() if in_one_cohort else _ALIKE_IN_A_COHORT)
         if False in (self.has_profile, other.has_profile):  # such images give the same features either way
             free.add("icc_profile")
         for name, mine in self:
             theirs = getattr(other, name)
             is_known = None not in (mine, theirs) or (name in _OPTIONAL_STEPS and self.is_ours and other.is_ours)
             if is_known and mine != theirs and name not in free:
-                yield f"{name} {'none' if mine is None else mine} against {'none' if theirs is None else theirs}"
+                unset = "of slidemix 0.1.0" if name == "tissue_rule" else "none"
+                yield f"{name} {unset if mine is None else mine} against {unset if theirs is None else theirs}"
         if self.step_um and other.step_um:
             if not isclose(self.step_um, other.step_um, rel_tol=SAME_SCALE):
                 yield f"tiles {self.step_um:.0f} µm apart against {other.step_um:.0f}"

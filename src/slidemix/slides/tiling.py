@@ -18,6 +18,7 @@ MASK_SIDE_PX = 4096
 THUMBNAIL_PX = 1024
 LEAST_TISSUE = 0.15  # of a tile
 MOST_INK = 0.1
+MOST_UNSCANNED = 0.25
 
 
 @dataclass(frozen=True)
@@ -69,12 +70,14 @@ def plan_tiles(slide: Slide, slide_mpp: tuple[float, float], tiling: TilingConfi
     size = max(1, round(bounds.width / downsample)), max(1, round(bounds.height / downsample))
     overview = np.asarray(picture.resize(size, Image.Resampling.BOX))
     if tiling.tissue == "all":
-        tissue = Tissue(np.ones(overview.shape[:2], bool), np.zeros(overview.shape[:2], bool))
+        nothing = np.zeros(overview.shape[:2], bool)
+        tissue = Tissue(~nothing, nothing, nothing)
     else:
         tissue = find_tissue(overview, slide_mpp[0] * downsample, reject_ink=tiling.tissue == "auto")
 
     inked = _share(tissue.ink, grid, tile, bounds) > MOST_INK
     kept = ~inked & (_share(tissue.mask, grid, tile, bounds) >= LEAST_TISSUE)
+    kept &= _share(tissue.unscanned, grid, tile, bounds) <= MOST_UNSCANNED
     if not kept.any():
         raise InputError("it is blank: no tissue was found. If there is some, use --tissue all")
     picture.thumbnail((THUMBNAIL_PX, THUMBNAIL_PX))
@@ -91,6 +94,8 @@ def plan_tiles(slide: Slide, slide_mpp: tuple[float, float], tiling: TilingConfi
 
 def _share(mask: np.ndarray, grid: np.ndarray, tile: tuple[int, int], bounds: Region) -> np.ndarray:
     """How much of each tile the mask covers."""
+    if not mask.any():
+        return np.zeros(len(grid))
     scale = np.array([mask.shape[1] / bounds.width, mask.shape[0] / bounds.height])
     x0, y0 = np.floor(grid * scale).astype(int).T
     x1, y1 = np.minimum(np.ceil((grid + tile) * scale).astype(int), mask.shape[::-1]).T
