@@ -16,7 +16,7 @@ from slidemix.errors import InputError
 from slidemix.features.reading import read_header
 from slidemix.slides.stains import METHODS, fit_stain, normaliser
 
-from generated import QUICK, cell, glass, read_features, tissue, write_pyramid
+from generated import cell, glass, read_features, tissue
 
 SRGB = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
 # A scanner that stores red as blue, and blue as red.
@@ -109,15 +109,11 @@ def test_macenko_refuses_a_single_stain():
         fit_stain("macenko", [Image.fromarray(stained(H_AND_E * [[1], [0]]))])
 
 
-def test_the_stain_is_fitted_per_slide_stored_and_reused_by_predict(slides, tmp_path, tiny):
-    options = {"label": "diagnosis", "tile_px": 64, "stain": "reinhard", "model": "linear-probe"} | QUICK | tiny
-    run = slidemix.run(slides.input, slides.table, out=tmp_path / "run", **options)
-    assert "Reinhard" in (run.path / "report.html").read_text()
-    pixels = np.hstack([stained(), stained(H_AND_E * 1.6)])
-    write_pyramid(tmp_path / "new.tiff", pixels, 0.5, compression="zlib")
-    slidemix.predict(run, tmp_path / "new.tiff", out=tmp_path / "new")
-    header, (pale, dark) = read_header(path := tmp_path / "new" / "features" / "new.h5"), read_features(path)
+def test_the_stain_is_fitted_once_for_a_slide_and_stored(tmp_path, embed):
+    scan(tmp_path / "in" / "a.tiff", pixels := np.hstack([stained(), stained(H_AND_E * 1.6)]))
+    embed(stain="reinhard")
+    header, (pale, dark) = read_header(tmp_path / "out" / "a.h5"), read_features(tmp_path / "out" / "a.h5")
     assert header.spec.stain == "reinhard" and np.abs(pale - dark).max() > 0.1
     assert header.origin.stain_fit[0] == pytest.approx(rgb2lab(pixels[pixels.min(2) < 205]).mean(0), abs=0.01)
     with pytest.raises(SlidemixError, match="stain reinhard against none"):
-        slidemix.predict(slides.run, path, out=tmp_path / "mixed")
+        embed()

@@ -43,21 +43,29 @@ def test_a_sample_covers_the_tissue_in_proportion():
     assert cdist(coords, chosen).min(1).max() < 8  # a square lattice of 100 leaves 4.5, and a random sample about 13
 
 
-def test_max_tiles_embeds_some_of_the_same_tiles_and_the_run_says_so(slides, cells, tmp_path, tiny):
-    options = {"label": "diagnosis", "tile_px": 64, "max_tiles": 5, "model": "linear-probe"} | QUICK | tiny
-    run = slidemix.run(slides.input, slides.table, out=tmp_path / "run", **options)
-    some, whole = (own.path / "features" / "s0-1.h5" for own in (run, slides.run))
+def test_max_tiles_embeds_some_of_the_same_tiles(slides, cells, tmp_path, tiny):
+    slidemix.embed(slides.input / "s0-1.tiff", out=tmp_path / "some", tile_px=64, max_tiles=5, **tiny)
+    some, whole = tmp_path / "some" / "s0-1.h5", slides.run.path / "features" / "s0-1.h5"
     rows = [read_header(whole).coords.tolist().index(xy) for xy in read_header(some).coords.tolist()]
     assert len(rows) == 5 and read_features(some) == pytest.approx(read_features(whole)[rows], abs=0.02)
     assert read_header(some).geometry.dropped["sampling"] == 7
-    assert "at most 5 tiles" in (run.path / "report.html").read_text()
     with pytest.raises(SlidemixError, match="max_tiles 5 against none"):
         slidemix.predict(slides.run, some, out=tmp_path / "mixed")
-    write_pyramid(tmp_path / "new.tiff", tissue(192, 256, seed=99), 0.5)
-    slidemix.predict(run, tmp_path / "new.tiff", out=tmp_path / "new")
-    assert read_header(tmp_path / "new" / "features" / "new.h5").instances == 5
     slidemix.embed(cells.input / "Patient 0", out=tmp_path / "cells", max_tiles=2, **tiny)
     assert read_header(tmp_path / "cells" / "Patient 0.h5").names == ["2.png", "6.png"]
+
+
+def test_a_run_states_its_sample_and_stain_and_predict_reuses_them(slides, tmp_path, tiny):
+    options = {"tile_px": 64, "max_tiles": 5, "stain": "reinhard"} | tiny
+    slidemix.embed(slides.input, out=tmp_path / "features", **options)
+    quick = QUICK | {"label": "diagnosis", "model": "linear-probe", "folds": 2}
+    run = slidemix.train(tmp_path / "features", slides.table, out=tmp_path / "run", **quick)
+    report = (run.path / "report.html").read_text()
+    assert "at most 5 tiles" in report and "Reinhard" in report
+    write_pyramid(tmp_path / "new.tiff", tissue(192, 256, seed=99), 0.5)
+    slidemix.predict(run, tmp_path / "new.tiff", out=tmp_path / "new")
+    header = read_header(tmp_path / "new" / "features" / "new.h5")
+    assert (header.instances, header.spec.stain) == (5, "reinhard")
 
 
 @pytest.mark.parametrize(

@@ -24,7 +24,7 @@ from slidemix.execution.hardware import Hardware
 from slidemix.extending import ENCODERS, RUNTIMES, Preprocessing
 from slidemix.features.reading import read_header
 
-from generated import PINK, PURPLE, read_features, tissue, write_pyramid
+from generated import PINK, PURPLE, glass, read_features, tissue, write_pyramid
 
 CPU = Hardware()
 compiles = pytest.mark.skipif(not OpenVino.runs_on(CPU), reason="OpenVINO is used on x86 processors")
@@ -67,6 +67,9 @@ def test_compiled_networks_give_torchs_features(tmp_path, name):
         features = quantised.submit(batch)()
         assert cosines(features, expected).min() > 0.995 and np.abs(features - expected).max() > 1e-3
         assert np.array_equal(quantised.submit(batch[3:4])(), features[3:4])
+        if name == "resnet18":
+            blank = glass(56, 56)[None]
+            assert quantised.submit(blank)() == pytest.approx(encoder(blank), abs=1e-3)
 
 
 @compiles
@@ -85,7 +88,7 @@ def test_a_network_is_compiled_and_checked_once_and_a_damaged_copy_is_replaced(e
 
 @compiles
 def test_openvino_is_told_to_send_nothing_before_it_is_imported(tmp_path):
-    """Its reporting package is replaced by one that only notes what the real one would have read."""
+    """Its reporting package is kept from loading, and what it would have read is noted."""
     program = (
         "import os, sys\n"
         "class Watch:\n"

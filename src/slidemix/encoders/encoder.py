@@ -42,6 +42,11 @@ class Encoder:
         """Give back torch's copy of the weights."""
         vars(self).pop("network", None)
 
+    def close(self) -> None:
+        """Give back all that was loaded or compiled. It can still be used, with torch."""
+        self.runtime = Torch(self, self.hardware)
+        self.unload()
+
     @property
     def fingerprint(self) -> str:
         """Of all that the network is built from."""

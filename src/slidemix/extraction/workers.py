@@ -51,6 +51,7 @@ def embed_jobs(
     pool = Pool.choose(machine, len(jobs), worth_starting=len(jobs) >= WORTH_PROCESSES and (light or not on_cpu))
     outcomes = embedder.embed(jobs) if pool.is_here else _in_workers(embedder, jobs, earlier, pool)
     with (
+        closing(encoder),
         closing(outcomes),
         progress("Embedding", len(jobs), "slides" if embedder.kind == "slides" else "folders") as advance,
     ):
@@ -65,7 +66,7 @@ def _in_workers(
     encoder, machine = embedder.encoder, embedder.machine
     runtime = None if machine.ray else (encoder.runtime.name, encoder.runtime.hardware)
     brief = _Brief(embedder.kind, embedder.config, machine, encoder.weights_sha256, runtime, earlier)
-    encoder.unload()
+    encoder.close()
     share = max(1, min(GPU_SHARE, len(jobs) // (4 * pool.workers))) if pool.gpus else 1
     work = [partial(_embed, brief, jobs[start : start + share]) for start in range(0, len(jobs), share)]
     for outcomes in pool.map(work, 2 * encoder.spec.megabytes * 2**20):  # loading holds the weights twice

@@ -90,7 +90,7 @@ def _agreement(runtime: Runtime, sample: np.ndarray, exact: Callable[[], np.ndar
         return read_json(verdict)["cosine"]
     expected, given = torch.tensor(exact()), torch.tensor(runtime.submit(sample)())
     cosine = float(torch.cosine_similarity(expected, given).nan_to_num(0).min())
-    if verdict:
+    if verdict and cosine >= SAMPLE_COSINE:  # a failure may be this cohort's alone
         with suppress(OSError):
             write_json(verdict, {"cosine": cosine})
     return cosine

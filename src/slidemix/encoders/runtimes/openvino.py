@@ -5,6 +5,7 @@ import shutil
 import threading
 import warnings
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from functools import cached_property
 from importlib.metadata import version
 from importlib.util import find_spec
@@ -28,7 +29,9 @@ if TYPE_CHECKING:
     from slidemix.encoders.encoder import Encoder
 
 BUILT_WITH = ("slidemix", "openvino", "torch", "timm", "transformers")
-QUANTISED_TOGETHER = 128  # of a token's values, which share a scale found as the network runs
+MOST_STREAMS = 8  # a core to itself is fastest, but each stream reads all the weights for every picture
+QUANTISED_TOGETHER = 64  # of a token's values, which share a scale found as the network runs
+FLAT_PX, FLAT_LEVELS, MOST_FLAT = 16, 16, 0.45
 
 
 def import_openvino() -> ModuleType:
@@ -69,6 +72,9 @@ class OpenVino(Runtime):
 
     @cached_property
     def _compiled(self) -> Any:
+        return self._compile()
+
+    def _compile(self) -> Any:
         core, file = import_openvino().Core(), self._folder / "model.xml"
         self._folder.parent.mkdir(parents=True, exist_ok=True)
         with FileLock(self._folder.with_suffix(".lock")):
@@ -85,7 +91,7 @@ class OpenVino(Runtime):
         return {
             "INFERENCE_PRECISION_HINT": "bf16" if self.precision == "bfloat16" else "f32",
             "DYNAMIC_QUANTIZATION_GROUP_SIZE": QUANTISED_TOGETHER if self.quantised else 0,
-            "PERFORMANCE_HINT": "THROUGHPUT",
+            "NUM_STREAMS": min(self._threads, MOST_STREAMS),
             "INFERENCE_NUM_THREADS": self._threads,
             "ENABLE_CPU_PINNING": False,  # workers would all pin themselves to the first cores
         }
@@ -122,12 +128,29 @@ class OpenVinoInt8(OpenVino):
     name = "openvino-int8"
     quantised = True
 
+    def __init__(self, encoder: "Encoder", hardware: Hardware) -> None:
+        super().__init__(encoder, hardware)
+        self._for_glass = (
+            OpenVino(encoder, replace(hardware, dtype=torch.float32)) if _is_resnet(encoder.spec) else None
+        )
+
+    def _encode(self, picture: np.ndarray) -> np.ndarray:
+        """Over bare glass a convolution makes the same rounding error everywhere, so that it does not average out."""
+        if self._for_glass and _flat_share(picture) > MOST_FLAT:
+            return self._for_glass._encode(picture)
+        return super()._encode(picture)
+
+    def _compile(self) -> Any:
+        compiled = super()._compile()
+        if self._for_glass:
+            self._for_glass._compiled = self._for_glass._compile()
+        return compiled
+
     @classmethod
     def is_fast(cls, spec: EncoderSpec, hardware: Hardware) -> bool:
         """A transformer gains little over bfloat16."""
         has_int8 = any(map(torch.cpu.get_capabilities().get, ("avx512_vnni", "avx_vnni")))
-        is_resnet = (spec.architecture or "").startswith("resnet")
-        return cls.runs_on(hardware) and has_int8 and (is_resnet or hardware.dtype == torch.float32)
+        return cls.runs_on(hardware) and has_int8 and (_is_resnet(spec) or hardware.dtype == torch.float32)
 
     @property
     def precision(self) -> str:
@@ -142,3 +165,15 @@ class OpenVinoInt8(OpenVino):
         quantising.quantise_linear_layers(openvino, graph)
         quantising.quantise_convolutions(openvino, graph)
         return graph
+
+
+def _is_resnet(spec: EncoderSpec) -> bool:
+    return (spec.architecture or "").startswith("resnet")
+
+
+def _flat_share(picture: np.ndarray) -> float:
+    """Of its small squares, those whose green hardly varies."""
+    count = len(picture) // FLAT_PX
+    rows = np.ascontiguousarray(picture[: count * FLAT_PX, : count * FLAT_PX, 1]).reshape(count, FLAT_PX, -1)
+    lowest, highest = (own.reshape(-1, FLAT_PX) for own in (rows.min(1), rows.max(1)))
+    return float(np.mean(highest.max(1) - lowest.min(1) < FLAT_LEVELS))
