@@ -19,7 +19,7 @@ from slidemix.progress import say
 LOCK, STAGING, SCRATCH = ".slidemix.lock", ".staging", ".scratch"
 # What a change of settings or inputs outdates. Features and models carry their own fingerprints.
 RESULTS = (
-    *("run.json", "model.json", "metrics.json", "analysis.json", "shift.json", "inputs.csv"),
+    *("run.json", "model.json", "metrics.json", "analysis.json", "shift.json", "robustness.csv", "inputs.csv"),
     *("report.html", "report.xlsx", "report.json", "comparison.pdf"),
     *("predictions.csv", "cases.json", "fold_predictions.csv", "baseline_predictions.csv"),
     *("history.csv", "routing.csv", "routing_by_epoch.csv", "comparison.csv", "comparison.html", "comparison.svg"),

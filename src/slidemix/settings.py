@@ -17,7 +17,7 @@ from slidemix.config import Config, option
 from slidemix.encoders.config import EncoderConfig, WeightsConfig
 from slidemix.errors import SlidemixError, choose, unknown
 from slidemix.execution.config import MachineConfig
-from slidemix.experiments.config import AnalysisConfig, BaseConfig, ComparisonConfig, IdentityConfig
+from slidemix.experiments.config import AnalysisConfig, BaseConfig, ComparisonConfig, IdentityConfig, RobustnessConfig
 from slidemix.explanations.config import PictureConfig
 from slidemix.extraction.config import EmbeddingConfig, PreparationConfig
 from slidemix.learners.config import FROZEN_RECIPES, RECIPES, TrainingConfig
@@ -48,6 +48,7 @@ class Settings(GeneralConfig):
     cls_tuning: TuningConfig
     start: BaseConfig
     identity: IdentityConfig
+    altering: RobustnessConfig
     analysis: AnalysisConfig
     pictures: PictureConfig
     report: ReportConfig
@@ -57,7 +58,7 @@ class Settings(GeneralConfig):
 
     def for_record(self) -> dict[str, Any]:
         passing = {"slide_table", "clinical_table", "overwrite", "config", "ray", "workers", "with_", "class_names"}
-        passing |= AtlasConfig.model_fields.keys()
+        passing |= AtlasConfig.model_fields.keys() | RobustnessConfig.model_fields.keys()
         return to_jsonable_python({name: value for name, value in self.flat().items() if name not in passing})
 
 
@@ -77,7 +78,7 @@ COMMANDS: Mapping[str, tuple[type[Config], ...]] = {
     "demo": (*_TRAINING, *_EMBEDDING, *_ALWAYS),
     "tune": (*_TRAINING, BaseConfig, TuningConfig, GateConfig, IdentityConfig, ImageConfig, *_ALWAYS),
     "compare": (ComparisonConfig, *_STUDY, InputsConfig, BaseConfig, GateConfig, IdentityConfig, *_ALWAYS),
-    "predict": (*_NEW_CASES, SurvivalConfig, *_ALWAYS),
+    "predict": (*_NEW_CASES, RobustnessConfig, SurvivalConfig, *_ALWAYS),
     "explain": (*_NEW_CASES, *_ALWAYS),
     "report": (ReportConfig, FileConfig),
     "explore": (AtlasConfig, TableConfig, SeedConfig, PictureConfig, ImageConfig, *_ALWAYS),

@@ -177,6 +177,10 @@ class ComparisonKeywords(TypedDict, total=False):
     cohort: list[dict[str, Any]]
 
 
+class RobustnessKeywords(TypedDict, total=False):
+    robustness: bool
+
+
 class ReportKeywords(TypedDict, total=False):
     with_: str | Path | Results | Sequence[str | Path | Results]
     class_names: str | Sequence[str] | Mapping[str, str]
@@ -346,6 +350,7 @@ class PredictOptions(
     WeightsKeywords,
     ImageKeywords,
     PictureKeywords,
+    RobustnessKeywords,
     SurvivalKeywords,
     MachineKeywords,
     FileKeywords,

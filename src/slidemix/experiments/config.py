@@ -19,6 +19,12 @@ class IdentityConfig(Config):
     distinct_ids: bool = option(False, "Ids that the earlier run also had belong to other patients.")
 
 
+class RobustnessConfig(Config):
+    title: ClassVar[str] = "Embedding"
+
+    robustness: bool = option(False, "Count the predictions that change with the stain, blur and JPEG quality.")
+
+
 class AnalysisConfig(Config):
     title: ClassVar[str] = "Pictures"
 

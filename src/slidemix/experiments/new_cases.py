@@ -1,6 +1,6 @@
 """From new slides, cells or features to bags that a saved run can read."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from slidemix.cohort.matching import Entry
@@ -8,7 +8,8 @@ from slidemix.cohort.tables import TableLike
 from slidemix.errors import SlidemixError
 from slidemix.experiments.new_sources import plan_new_sources, read_new_sources
 from slidemix.extraction.cohort import Embedded, embed_all
-from slidemix.extraction.config import PreparationConfig
+from slidemix.extraction.config import EmbeddingConfig, PreparationConfig
+from slidemix.extraction.embedder import Job
 from slidemix.features.inspection import inspect_all
 from slidemix.features.spec import FeatureSpec
 from slidemix.output import Folder
@@ -26,6 +27,7 @@ from slidemix.study.study import Cohort, join_cases, spec_of
 @dataclass(frozen=True)
 class NewCohort(Cohort):
     pictures: dict[str, Path]  # slides or cell folders, by file id
+    jobs: dict[str, Job] = field(default_factory=dict, kw_only=True)  # how each was embedded
 
 
 def load_new_cases(
@@ -65,7 +67,9 @@ def load_new_cases(
     cohort = join_cases(entries, files, config, list(further), model.clinical)
     pictures = {} if found.kind == "features" else {source.id: source.path for source in found.sources}
     statuses = cohort.statuses + failed + statuses + found.passed_over
-    return NewCohort(cohort.cases, cohort.files, statuses, pictures, clinical=model.clinical)
+    images = {source.id: source for source in found.sources if source.id in pictures}
+    jobs = {own.source.id: Job(images[own.source.id], own.slide_mpp, features) for own in entries if images}
+    return NewCohort(cohort.cases, cohort.files, statuses, pictures, clinical=model.clinical, jobs=jobs)
 
 
 def _embed(
@@ -77,7 +81,6 @@ def _embed(
     folder: Folder,
     features: Path,
 ) -> Embedded:
-    given, record = settings.embedding, run.record
     if not (trained.is_ours and trained.kind):
         raise SlidemixError(
             f"The run was trained on another tool's features ({trained}), so it cannot embed images. "
@@ -88,23 +91,27 @@ def _embed(
             f"The run was trained on {trained.kind}, and the input looks like {found.kind}. "
             f"If it is {trained.kind}, say so with --kind {trained.kind}."
         )
-    # The run says where one encoder's weights came from: the main input's, if slidemix embedded that.
-    is_recorded = trained.encoder == record.features.encoder or not record.features.is_ours
-    weights = given.encoder.weights or (Path(record.encoder_weights) if record.encoder_weights else None)
-    known = {"weights": weights, "revision": record.encoder_revision} if is_recorded else {"weights": None}
-    as_trained = given.replace(
-        encoder=given.encoder.replace(encoder=trained.encoder, **known),
-        tiling=TilingConfig.from_flat(trained.model_dump(exclude_none=True)),
-        preparation=PreparationConfig.from_flat(trained.model_dump(exclude_none=True)),
-    )
     return embed_all(
         found,
         features,
-        as_trained,
+        embedding_as_trained(run, trained, settings.embedding),
         settings.machine,
         {entry.source.id: entry.slide_mpp for entry in entries},
         overwrite=settings.overwrite,
         must_match=trained,
         within=folder if folder.kind == "prediction" else None,
         elsewhere={name: file.path for name, file in run.record.files.items()},
+    )
+
+
+def embedding_as_trained(run: SavedRun, trained: FeatureSpec, given: EmbeddingConfig) -> EmbeddingConfig:
+    record = run.record
+    # The run says where one encoder's weights came from: the main input's, if slidemix embedded that.
+    is_recorded = trained.encoder == record.features.encoder or not record.features.is_ours
+    weights = given.encoder.weights or (Path(record.encoder_weights) if record.encoder_weights else None)
+    known = {"weights": weights, "revision": record.encoder_revision} if is_recorded else {"weights": None}
+    return given.replace(
+        encoder=given.encoder.replace(encoder=trained.encoder, **known),
+        tiling=TilingConfig.from_flat(trained.model_dump(exclude_none=True)),
+        preparation=PreparationConfig.from_flat(trained.model_dump(exclude_none=True)),
     )

@@ -12,6 +12,7 @@ from slidemix.execution.hardware import Hardware
 from slidemix.experiments.assembly import IDENTITY, identities
 from slidemix.experiments.new_cases import NewCohort
 from slidemix.experiments.new_sources import lacking
+from slidemix.experiments.robustness import check_robustness, write_robustness
 from slidemix.features.bags import bag_name
 from slidemix.files import fingerprint, write_csv, write_json
 from slidemix.output import Folder
@@ -24,6 +25,7 @@ from slidemix.status import write_inputs
 
 
 def write_predictions(run: SavedRun, new: NewCohort, settings: Settings, folder: Folder) -> None:
+    check_robustness(new, settings)
     distinct_ids, cases = settings.identity.distinct_ids, [case.model_dump() for case in new.cases]
     asked = [(own.risk_groups, own.horizons) for own in run.record.calibrations[0]]
     folder.begin(fingerprint(run.record.fingerprint, list(map(bag_name, new.bags)), cases, distinct_ids, asked))
@@ -64,3 +66,5 @@ def write_predictions(run: SavedRun, new: NewCohort, settings: Settings, folder:
     )
     predicted.save(folder.work, folder.path)
     folder.commit()
+    if settings.altering.robustness:
+        write_robustness(run, new, settings, folder)

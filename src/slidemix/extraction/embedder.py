@@ -61,7 +61,7 @@ class Embedder:
     encoder: Encoder
     config: EmbeddingConfig
     machine: MachineConfig
-    _plans: dict[str, TilePlan] = field(default_factory=dict, init=False)  # found while checking the runtime
+    _plans: dict[str, TilePlan] = field(default_factory=dict, init=False)  # of slides that will be opened again
 
     @classmethod
     def of(
@@ -142,7 +142,7 @@ class Embedder:
         with open_slide(job.source.path) as slide:
             slide_mpp = scan_mpp(slide, job.stated_mpp, self.config.images.slide_mpp)
             plan = self._plans.pop(job.source.id, None) or tiles_to_embed(slide, slide_mpp, self.config)
-            if keep_plan:
+            if keep_plan or job.alteration:
                 self._plans[job.source.id] = plan
             tiles = Tiles(slide, slide_mpp, plan, self.config)
             tiles.settle_colours(job.alteration)

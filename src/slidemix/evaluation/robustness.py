@@ -1,0 +1,52 @@
+"""How predictions moved when the same pictures were altered."""
+
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+import pandas as pd
+
+from slidemix.tasks.targets import Tasks
+
+ROBUSTNESS = "robustness.csv"
+
+
+def movements(tasks: Tasks, unaltered: pd.DataFrame, altered: Mapping[str, pd.DataFrame]) -> pd.DataFrame:
+    """From tables of predictions indexed by id: a row for each label, alteration and case."""
+    parts = []
+    for task in tasks:
+        prefix = tasks.prefix(task)
+        call = prefix + ("risk_group" if prefix + "risk" in unaltered else "predicted")
+        values = [prefix + f"p_{name}" for name in getattr(task, "classes", [])]
+        is_number = call.endswith("predicted") and not values
+        values = values or [call if is_number else prefix + "risk"]
+        for name, after in altered.items():
+            before = unaltered.loc[after.index]
+            columns = {"label": task.label, "alteration": name, "before": before[call], "after": after[call]}
+            changed = "" if is_number else (before[call] != after[call]).map({True: "true", False: "false"})
+            moved = (after[values] - before[values]).abs().max(axis=1)
+            parts.append(pd.DataFrame(columns | {"changed": changed, "moved": moved}))
+    return pd.concat(parts).rename_axis("id").reset_index()
+
+
+def robustness_summary(folder: Path) -> pd.DataFrame | None:
+    """By label and alteration: `cases`, how many `changed` (NaN for a number), and the mean and largest move."""
+    if not (folder / ROBUSTNESS).exists():
+        return None
+    table = pd.read_csv(folder / ROBUSTNESS, dtype={"label": str, "changed": str}, keep_default_na=False)
+    table["changed"] = table["changed"].map({"true": 1.0, "false": 0.0})
+    return table.groupby(["label", "alteration"], sort=False, as_index=False).agg(
+        cases=("moved", "size"),
+        changed=("changed", lambda own: own.sum(min_count=1)),
+        mean_move=("moved", "mean"),
+        largest_move=("moved", "max"),
+    )
+
+
+def robustness_sentences(summary: pd.DataFrame) -> Iterator[str]:
+    for label, own in summary.groupby("label", sort=False):
+        if own["changed"].isna().all():
+            said = [f"{row.mean_move:.3g} with {row.alteration}" for row in own.itertuples()]
+            yield f"The predicted “{label}” moved on average by {', '.join(said)}."
+        else:
+            said = [f"{row.changed:.0f} of {row.cases} with {row.alteration}" for row in own.itertuples()]
+            yield f"Predictions of “{label}” that changed: {', '.join(said)}."
