@@ -57,16 +57,22 @@ def survivors(signal, horizon=0.7):
     return task, cohort
 
 
-def coverage(task, cohort, patients, cohorts, population=100_000):
-    """For each metric, how often its interval held the population's figure, and its median width."""
+def coverage(task, cohort, patients, cohorts, population=100_000, folds=1):
+    """For each metric, how often its interval held the true figure, and its median width.
+
+    That is the population's figure. For a mean over folds, it is what such folds give on average.
+    """
     rng = np.random.default_rng(patients)
-    truth = task.metrics(cohort(rng, population), np.ones((1, population)))
+    truth = {name: own[0] for name, own in task.metrics(cohort(rng, population), np.ones((1, population))).items()}
+    # Even the population's calibration error holds some noise.
+    truth |= {name: max(0, own - 3 / population**0.5) for name, own in truth.items() if "calibration" in name}
     bootstrap, found = Bootstrap(map(str, range(patients))), []
     for _ in range(cohorts):
-        for name, draws in bootstrap.draws(task, [cohort(rng, patients)]).items():
-            if (own := estimate(draws))["value"] is not None:
-                # Even the population's calibration error holds some noise.
-                true = max(0, truth[name][0] - 3 / population**0.5) if "calibration" in name else truth[name][0]
-                found.append((name, own["low"] - 1e-9 <= true <= own["high"] + 1e-9, own["high"] - own["low"]))
-    table = pd.DataFrame(found, columns=["metric", "covered", "width"])
+        table = cohort(rng, patients).sort_values("label")
+        draws = bootstrap.draws(task, [table[fold::folds] for fold in range(folds)])
+        found += [estimate(own) | {"metric": name} for name, own in draws.items()]
+    table = pd.DataFrame(found).dropna(subset="value")
+    true = table["metric"].map(truth) if folds == 1 else table.groupby("metric")["value"].transform("mean")
+    table["covered"] = true.between(table["low"] - 1e-9, table["high"] + 1e-9)
+    table["width"] = table["high"] - table["low"]
     return table.groupby("metric", sort=False).agg({"covered": "mean", "width": "median"})

@@ -45,6 +45,11 @@ def test_every_metrics_interval_covers_the_truth_in_small_cohorts(scenario, pati
     assert found.min() >= 0.89 and found.mean() >= 0.94, found
 
 
+def test_the_mean_over_folds_of_two_or_three_patients_is_covered_too():
+    found = coverage(*classes([0.5, 0.5], 0.7), 12, cohorts=60, population=100, folds=5)["covered"]
+    assert found.min() >= 0.89, found
+
+
 def test_a_perfect_result_on_twelve_patients_leaves_room_for_error():
     figures = {name: estimate(own) for name, own in draws(with_errors(12, [])).items()}
     assert all(own["high"] - own["low"] > 0.15 for own in figures.values())

@@ -44,8 +44,12 @@ class Draws:
             return self.each[defined[0] if defined else 0]
         each, shares = [self.each[i] for i in defined], np.array(self.weights)[defined]
         shares = shares / shares.sum()
+        # A table's share varies as its patients' weights do. Without that, folds of two or three would seem certain.
+        sizes = np.array([[max(1, own.patients / 3)] for own in each])  # about as many as in its smallest class
+        varied = np.random.default_rng(2).gamma(sizes, shares[:, None] / sizes, (len(each), 1 + RESAMPLES))
+        varied[:, 0] = shares
         return Metric(
-            shares @ [own.values for own in each],
+            np.average([own.values for own in each], axis=0, weights=varied),
             1 / (shares**2 @ [1 / own.patients for own in each] * min(self.overlap, len(each))),
             shares @ [own.least for own in each],
             shares @ [own.most for own in each],

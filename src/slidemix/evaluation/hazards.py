@@ -71,7 +71,9 @@ def survival_analysis(table: pd.DataFrame, covariates: pd.DataFrame) -> dict[str
 
 def _covariate(name: str, values: pd.Series) -> Variable:
     if is_measurement(values):
-        return Variable(name, values, [])
+        # Per day of age, every hazard ratio would read 1.00.
+        step = 1 if 0.3 <= values.std() < 30 else 10 ** np.floor(np.log10(values.std()))
+        return Variable(name, values / step, [], "per unit" if step == 1 else f"per {step:g} units")
     counts = values.value_counts()
     commonest = max(in_order(values), key=counts.__getitem__)
     return Variable(name, values, [commonest, *(level for level in in_order(values) if level != commonest)])

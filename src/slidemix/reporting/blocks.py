@@ -36,11 +36,13 @@ class PValue:
     def __str__(self) -> str:
         if self.value is None:
             return ""
-        return "< 0.001" if self.value < 0.001 else f"{self.value:.{3 if self.value < 0.1 else 2}f}"
+        if self.value <= 0.001:  # the least that resampling gives
+            return "< 0.001" if self.value < 0.001 else "≤ 0.001"
+        return f"{self.value:.{3 if self.value < 0.1 else 2}f}"
 
     @property
     def stated(self) -> str:
-        return f"P {self}" if str(self).startswith("<") else f"P = {self}"
+        return f"P {self}" if str(self).startswith(("<", "≤")) else f"P = {self}"
 
 
 Cell = str | int | float | Interval | PValue

@@ -79,7 +79,7 @@ def _parts(report: Report, task: AnyTask, summary: Summary) -> Iterator[Block]:
             ]
             for part in parts
         ]
-        header = [title.capitalize(), "Cases", *["Lacks"] * any_lacks, *map(report.title, names)]
+        header = [title, "Cases", *["Lacks"] * any_lacks, *map(report.title, names)]
         caption = f"Performance by {title}, with 95% intervals." + NOT_COMPARABLE_NOTE * any_lacks
         return Table(report.file(task, f"By {title}"), caption, header, rows)
 

@@ -53,7 +53,7 @@ def curves_and_hazards(report: Report, cohort: Cohort, task: Survival, summary: 
     header = [
         heading
         for title in titles.values()
-        for heading in (f"{title}: hazard ratio", f"{title}: P", f"{title}: P of non-proportional hazards")
+        for heading in (f"{title}: hazard ratio", f"{title}: P", f"{title}: P in the test of proportional hazards")
     ]
     rows = [[term(own), *(cell for key in titles for cell in _cells(own[key]))] for own in ratios]
     caption = f"Hazard ratios{where}, with 95% intervals. {_adjustment(analysis)}"
@@ -67,8 +67,7 @@ def term(ratio: Summary) -> str:
 
 
 def _cells(ratio: Summary) -> list[Cell]:
-    digits = 3 if ratio["value"] and ratio["high"] / ratio["low"] < 1.1 else 2
-    return [Interval(ratio, digits, missing="not estimable"), PValue(ratio["p"]), PValue(ratio["proportional_p"])]
+    return [Interval(ratio, 2, missing="not estimable"), PValue(ratio["p"]), PValue(ratio["proportional_p"])]
 
 
 def _adjustment(analysis: Summary) -> str:
