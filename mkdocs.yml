@@ -17,6 +17,8 @@ nav:
       - models.md
       - settings.md
       - evaluation.md
+      - survival.md
+      - report.md
       - out-of-distribution.md
       - explanations.md
       - viewer.md

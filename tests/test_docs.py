@@ -57,6 +57,7 @@ def inputs(tmp_path_factory):
     for name, content in {
         "labels.csv": table,
         "dataset.csv": table,
+        "survival.csv": table.assign(months=30 + table.index, died=1, age=70 - table.index),
         "external.csv": external.rename(columns={"diagnosis": "subtype"}),
         "splits_0.csv": pd.DataFrame({side: table["slide"][sides == side].to_numpy() for side in sides}),
         "TCGA-BRCA-DX_SLIDE.csv": pd.DataFrame({"PATIENT": table["patient"], "FILENAME": table["slide"] + ".h5"}),

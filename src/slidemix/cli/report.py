@@ -11,6 +11,6 @@ from slidemix.cli.options import with_options
 @app.command()
 @with_options
 def report(run: Run, **options: Any) -> None:
-    """Write the report for a paper: with external cohorts, and with figures as PDF."""
+    """Write the report again, with external cohorts or display names."""
     path = slidemix.report(run, **options)
     printing.line(f"Figures: {path.parent / 'figures'}\nTables: {path.with_suffix('.xlsx')}\nReport: {path}")

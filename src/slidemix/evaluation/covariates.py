@@ -10,7 +10,7 @@ from slidemix.cohort.labels import usual_spellings
 from slidemix.cohort.missing import reads_as_missing
 from slidemix.text import natural_order, number
 
-MOST_LEVELS = 10  # a column of more numbers than this is a measurement
+MOST_LEVELS = 10  # a column of more numbers than this is a measurement, as is one in which they seldom repeat
 
 
 def subgroups(cases: Sequence[Case], covariates: Sequence[str]) -> pd.DataFrame:
@@ -23,7 +23,7 @@ def typed(values: Sequence[str]) -> pd.Series:
     """Floats for a measurement; else categories, each in its usual spelling."""
     usual = usual_spellings(value for value in values if value and not reads_as_missing(value))
     numbers = {value: number(value) for value in usual}
-    if len(usual) > MOST_LEVELS and None not in numbers.values():
+    if len(usual) > np.clip(len(values) // 2, 3, MOST_LEVELS) and None not in numbers.values():
         return pd.Series([numbers.get(value) for value in values], dtype=float)
     return pd.Series([usual.get(value) for value in values], dtype=object)
 

@@ -151,6 +151,6 @@ def _beside(cohort: Cohort, folders: Sequence[Path]) -> Iterator[Cohort]:
                 f"--with {path} has no scored case. Give `predict` a --table with the labels of patients whom the "
                 "model was not trained on."
             )
-        longer = ("/".join(path.parts[-depth:]) for depth in range(1, len(path.parts) + 1))
+        longer = (" ".join(path.parts[-depth:]) for depth in range(1, len(path.parts) + 1))
         titles.add((title := next(own for own in longer if own.casefold() not in titles)).casefold())
         yield replace(other, title=title)

@@ -45,27 +45,27 @@ def blocks_of(report: Report) -> list[Block]:
 
 
 def write_report(folder: Path) -> Path:
-    """At the end of another command: as `publish_report` last left it, or else plain and without the slower PDFs."""
+    """At the end of another command: with the choices that `publish_report` last had, or else plain."""
     if (folder / CHOICES).exists():
         with suppress(SlidemixError):  # a cohort that stood beside it has gone, or was scored anew
             return publish_report(folder, ReportConfig.model_validate(read_json(folder / CHOICES)))
-    return _write(Report.of(folder, ReportConfig()), [".svg"])
+    return _write(Report.of(folder, ReportConfig()))
 
 
 def publish_report(folder: Path, config: ReportConfig) -> Path:
     report = Report.of(folder, config)
-    path = _write(report, [".svg", ".pdf"])
+    path = _write(report)
     write_json(
         folder / CHOICES, {"with_": [str(own.results.path) for own in report.others], "class_names": report.names}
     )
     return path
 
 
-def _write(report: Report, formats: list[str]) -> Path:
+def _write(report: Report) -> Path:
     folder, blocks, sources = report.cohort.results.path, blocks_of(report), {}
     with for_print(), rewriting(folder / "figures") as draft:
         for plot in (block for block in blocks if isinstance(block, Plot)):
-            save(plot.draw(), [draft / f"{plot.name}{suffix}" for suffix in formats])
+            save(plot.draw(), [draft / f"{plot.name}{suffix}" for suffix in (".svg", ".pdf")])
             sources[plot.name] = embedded_svg(draft / f"{plot.name}.svg")
         page = render(
             "report.html",

@@ -28,7 +28,7 @@ def by_count(labels: np.ndarray, predicted: np.ndarray, counts: np.ndarray, pati
         each["sensitivity"].append(Metric(ratio(hits, true[c]), of_class))
         each["specificity"].append(Metric(1 - ratio(called[c] - hits, others), of_others).unless(not of_others))
         each["ppv"].append(Metric(ratio(hits, called[c]), so_called))
-        each["f1"].append(Metric(ratio(2 * hits, true[c] + called[c]), 0.75 * (of_class + so_called)))
+        each["f1"].append(Metric(ratio(2 * hits, true[c] + called[c]), (of_class + so_called) / 2))
     return each
 
 

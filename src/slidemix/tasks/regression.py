@@ -59,8 +59,10 @@ class Regression(Task):
         r2 = 1 - ratio(mean((true - predicted) ** 2, weights) / unit**2, covariance(true, true))
         correlation = ratio(covariance(true, predicted), np.where(spreads > 1e-7, spreads, 0))
         patients, large = distinct(patient_numbers(table)), LARGE_ERROR * np.sqrt(np.mean((true - predicted) ** 2))
+        # A large error mostly comes with an unusual label, which adds to the spread, so it costs a weak model less.
+        fall = (large / unit) ** 2 * max(abs(r2[0]), 0.1)
         return {
-            "r2": Metric(r2, patients / 2, least=1 - (large / unit) ** 2, smooth=True),
+            "r2": Metric(r2, patients / 2, least=r2[0] - fall, smooth=True),
             "mae": Metric(mean(np.abs(true - predicted), weights), patients, most=large, smooth=True),
             "correlation": Metric(correlation, patients / 2, least=-1, smooth=True),
         }

@@ -19,7 +19,10 @@ SHARE = (-0.02, 1.02)
 GUIDE: Any = {"color": "0.75", "linewidth": 0.6, "linestyle": "-", "zorder": 0}
 MOST_NAMED_INSIDE = 4
 # For letters that the first font lacks. An SVG leaves them to its reader, but a PDF must hold them.
-FALLBACKS = ("DejaVu Sans", "Noto Sans CJK SC", "Noto Sans CJK JP", "Microsoft YaHei", "Arial Unicode MS")
+FALLBACKS = (
+    *("DejaVu Sans", "Noto Sans CJK SC", "Noto Sans CJK JP", "WenQuanYi Zen Hei", "Droid Sans Fallback"),
+    *("Microsoft YaHei", "Malgun Gothic", "Arial Unicode MS"),
+)
 
 
 @contextmanager
@@ -68,7 +71,7 @@ def legend(axes: Axes, names: Sequence[str], corner: Any = "best", handles: Any 
     figure: Any = axes.figure
     handles, names = handles or axes.lines[: len(names)], [wrapped(name, 52) for name in names]
     if corner != "below" and len(names) <= MOST_NAMED_INSIDE:
-        axes.legend(handles, names, loc=corner)
+        axes.legend(handles, names, loc=corner, frameon=True, framealpha=0.7, edgecolor="none")
         return
     longest = max(len(line) for name in names for line in name.split("\n"))
     columns = max(1, min(len(names), int(figure.get_figwidth() / (0.6 + 0.052 * longest))))
@@ -101,5 +104,6 @@ def forest_figure(figures: Mapping[str, Mapping[str, Any]], reference: float, me
 def scatter_figure(true: Any, predicted: Any, label: str) -> Figure:
     figure, axes = new_axes(xlabel=f"True {label}", ylabel=f"Predicted {label}")
     axes.scatter(true, predicted, s=6, alpha=0.5, linewidths=0)
-    axes.axline((true.mean(),) * 2, slope=1, **GUIDE)
+    ends = min(true.min(), predicted.min()), max(true.max(), predicted.max())
+    axes.plot(ends, ends, **GUIDE)
     return figure

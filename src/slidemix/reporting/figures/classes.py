@@ -36,8 +36,8 @@ def roc_figure(curves: Mapping[str, Sequence[Curve]], is_of_positive: bool, call
     return figure
 
 
-def precision_recall_figure(curves: Sequence[Curve]) -> Figure:
-    figure, axes = new_axes(xlabel="Recall", ylabel="Precision", xlim=SHARE, ylim=SHARE)
+def precision_recall_figure(curves: Sequence[Curve], of: str = "") -> Figure:
+    figure, axes = new_axes(xlabel="Recall", ylabel=f"Precision{of}", xlim=SHARE, ylim=SHARE)
     for curve in curves:
         precision, recall, _ = precision_recall_curve(curve.positive, curve.p, drop_intermediate=True)
         axes.plot(recall, precision, drawstyle="steps-post")
@@ -45,10 +45,10 @@ def precision_recall_figure(curves: Sequence[Curve]) -> Figure:
     return figure
 
 
-def decision_figure(curves: Sequence[Curve]) -> Figure:
+def decision_figure(curves: Sequence[Curve], of: str = "") -> Figure:
     most = max(curve.positive.mean() for curve in curves)
     figure, axes = new_axes(
-        xlabel="Threshold probability", ylabel="Net benefit", xlim=(0, 1), ylim=(-0.1 * most, 1.05 * most)
+        xlabel="Threshold probability", ylabel=f"Net benefit{of}", xlim=(0, 1), ylim=(-0.1 * most, 1.05 * most)
     )
     lines = [axes.plot(THRESHOLDS, net_benefit(own.positive, own.p, THRESHOLDS))[0] for own in curves]
     names, nobody = [curve.name for curve in curves], axes.axhline(0, **GUIDE)

@@ -44,10 +44,16 @@ def _described(cohort: Cohort) -> pd.DataFrame:
     return pd.concat(parts, axis=1).set_axis([case.id for case in cases])
 
 
+def _counted(cohort: Cohort) -> list[str]:
+    """The cases that were scored or, where none was, all that are new to the models."""
+    scored = [id for task, _ in cohort.targets for id in cohort.scored(task)["id"]]
+    return list(dict.fromkeys(scored or cohort.unseen["id"]))
+
+
 def _columns(report: Report) -> Iterator[tuple[str, pd.DataFrame]]:
     cohort, first = report.cohort, report.cohort.about.tasks[0]
     everyone = _described(cohort)
-    tested = everyone.loc[cohort.unseen["id"]]
+    tested = everyone.loc[_counted(cohort)]
     trained = sorted({row for fold in cohort.record.folds for row in fold.pool}) if cohort.record else []
     if len(only_trained := everyone.iloc[trained].drop(tested.index, errors="ignore")):
         yield from {"Training only": only_trained, "Internal test": tested}.items()
@@ -57,7 +63,7 @@ def _columns(report: Report) -> Iterator[tuple[str, pd.DataFrame]]:
             for i, name in enumerate(first.classes if len(cohort.covariates.columns) and cohort.targets else []):
                 yield f"{first.label}: {report.name(name)}", tested[tested["label", first.label] == i]
     for other in report.others:
-        yield other.title, _described(other).loc[other.unseen["id"]]
+        yield other.title, _described(other).loc[_counted(other)]
 
 
 def _label_rows(report: Report, task: AnyTask, tables: Sequence[pd.DataFrame]) -> Iterator[list[str]]:
@@ -69,7 +75,10 @@ def _label_rows(report: Report, task: AnyTask, tables: Sequence[pd.DataFrame]) -
         pairs = [(t.dropna(), own["event", task.label][t.notna()] == 1) for t, own in zip(values, tables, strict=True)]
         medians = [median_follow_up(time.to_numpy(), event.to_numpy()) if len(time) else None for time, event in pairs]
         yield [f"{task.label}: events", *(_share(event.sum(), len(event)) for _, event in pairs)]
-        yield [f"{task.label}: median follow-up", *("" if median is None else _rounded(median) for median in medians)]
+        yield [
+            f"{task.label}: median follow-up",
+            *("not reached" if median is None else _rounded(median) for median in medians),
+        ]
     else:
         yield from _rows(task.label, values)
 

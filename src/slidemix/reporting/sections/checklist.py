@@ -7,6 +7,7 @@ from slidemix.reporting.cohorts import Report, Summary
 from slidemix.reporting.prose import counted, listed
 from slidemix.reporting.references import Citations
 from slidemix.reporting.sections import methods
+from slidemix.reporting.sections.inputs import method_sentences
 from slidemix.reporting.style import METRIC_NAMES, with_interval
 from slidemix.tasks.classification import Classification
 from slidemix.tasks.targets import AnyTask
@@ -46,7 +47,7 @@ def _answers(report: Report) -> dict[str, str]:
     cohort, about = report.cohort, report.cohort.about
     sites, statuses = {case.site for case in cohort.cases} - {""}, cohort.inputs["status"].value_counts()
     classified = [task for task in about.tasks if isinstance(task, Classification)]
-    features, uncited = " ".join(methods.features(about)), Citations(silent=True)
+    features, uncited = " ".join([*methods.features(about), *method_sentences(about.settings)]), Citations(silent=True)
     patients = f"{counted(about.training_patients, 'patient')} were available for training."
     return {
         "6a": f"The patients came from {counted(len(sites), 'site')}." if sites else "",

@@ -70,7 +70,7 @@ def _joint_table(report: Report, task: AnyTask, scored: Scored) -> Table:
                 else ""
                 for own in analyses
             ]
-            rows.append([f"Hazard ratio per standard deviation of the risk{how}", *cells])
+            rows.append([f"Hazard ratio per standard deviation of the cohort's risks{how}", *cells])
     rows.append(["Share out of distribution", *(float(own.scored(task)["unfamiliar"].mean()) for own, _ in scored)])
     caption = f"Performance on {task.label} in each cohort, with 95% intervals."
     if report.cohort.record:
@@ -127,10 +127,10 @@ def _of_one_class(
     yield Plot(
         report.file(task, f"cohorts-precision-recall{suffix}"),
         f"Each cohort's precision against recall for {shown}. AP is the average precision.",
-        partial(figures.precision_recall_figure, titled),
+        partial(figures.precision_recall_figure, titled, f" for {shown}"),
     )
     yield Plot(
         report.file(task, f"cohorts-decision-curve{suffix}"),
         f"{classes.DECISION_CAPTION} They are for {shown}, in each cohort.",
-        partial(figures.decision_figure, plain),
+        partial(figures.decision_figure, plain, f" for {shown}"),
     )

@@ -56,8 +56,9 @@ def features(about: About) -> Iterator[str]:
 
 def model(about: About, cite: Citations) -> Iterator[str]:
     s = about.settings
-    sources = [*re.findall(r"\w+", s["model"]), *["cls-tuning"] * bool(isinstance(about, Record) and about.spec.tuning)]
     name = prose.with_article(prose.model_name(about))
+    sources = ["moa"] * ("Mixture of Aggregators" in name) + re.findall(r"\w+", name)
+    sources += ["cls-tuning"] * bool(isinstance(about, Record) and about.spec.tuning)
     yield f"The instances of each {s['unit']} formed one bag, which went to {name}{cite(*sources)}."
     yield learner_class(s["model"]).methods(s, Tasks(about.tasks))
     yield from method_sentences(s)
@@ -66,7 +67,7 @@ def model(about: About, cite: Citations) -> Iterator[str]:
 def validation(report: Report) -> Iterator[str]:
     about, record = report.cohort.about, report.cohort.record
     if record:
-        yield f"It was tested on {prose.protocol(record)}, and no patient was on two sides of a split."
+        yield f"The model was tested on {prose.protocol(record)}, and no patient was on two sides of a split."
         if (members := len(record.folds[0].members)) > 1:
             yield f"Each test prediction is the mean of {members} models."
         yield "Everything that was fitted or chosen, calibration and thresholds included, used training patients only."

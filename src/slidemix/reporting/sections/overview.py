@@ -37,8 +37,8 @@ def overview(report: Report) -> Iterator[Block]:
             "quiet",
         )
     yield Text(
-        "The folder figures holds each figure as SVG, under the name in square brackets, and “slidemix report” adds "
-        "PDFs. report.xlsx holds every table.",
+        "The folder figures holds each figure as SVG and PDF, under the name in square brackets after its caption. "
+        "report.xlsx holds every table.",
         "quiet",
     )
 
