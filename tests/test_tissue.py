@@ -183,6 +183,13 @@ def test_a_dense_band_of_stain_is_not_a_stroke(tmp_path, stain, counterstain):
     assert coarse_tiles(tmp_path, pixels) == block((4, 44), (4, 36))
 
 
+@pytest.mark.parametrize("lesion", [(110, 80, 170), (90, 60, 150), (160, 105, 140), (60, 30, 90), (200, 60, 100)])
+def test_a_dense_lesion_is_not_a_dot_of_ink(tmp_path, lesion):
+    pixels = tissue(512, 512, grain=5)
+    pixels[128:320, 128:320] = tissue(192, 192, lesion, grain=5)
+    assert len(plan(tmp_path, pixels).coords) == 64
+
+
 def test_a_pale_counterstain_with_no_glass_beside_it(tmp_path):
     pixels = np.hstack([tissue(128, 128, DAB), tissue(128, 128, (222, 221, 234), grain=5)])
     assert len(plan(tmp_path, pixels).coords) == 8

@@ -47,10 +47,12 @@ def find_ink(planes: np.ndarray, mpp: float) -> np.ndarray:
     # pixel's hue is mostly noise. Haematoxylin less some grey is blue too, but no denser than the tissue around it.
     own = density + FAINT
     coloured = [added[0] * (density[0] > darker[0] + FAINT), added[1], own]
-    inks = (_is_black, added, density), (_is_blue, coloured, own), (_is_green, coloured, own)
-    for has_hue, layers, itself in inks:
-        strength = np.maximum.reduce([has_hue(*layer) * layer[0] for layer in layers])
-        ink |= texture.marks(strength > CLEAR, has_hue(*itself) & (density[0] > CLEAR))
+    not_purple = density[0] > 0.82 * density[1]  # as a nest of nuclei is, which is bluer than the stroma around it
+    inks = (_is_black, added, density, True), (_is_blue, coloured, own, not_purple), (_is_green, coloured, own, True)
+    for has_hue, layers, itself, possible in inks:
+        strength = np.maximum.reduce([has_hue(*layer) * layer[0] for layer in layers]) * possible
+        same_hue = has_hue(*itself) & (density[0] > CLEAR)
+        ink |= texture.marks(strength > CLEAR, same_hue, least_dot=2 * CLEAR * (has_hue is _is_black))
         rim = rim | (strength > FAINT)
     # Blood and DAB have these hues too, so a mark must be much denser than they are, or smooth and on glass.
     redness = np.maximum.reduce([_is_red(*layer) * layer[1] for layer in added])
@@ -76,8 +78,11 @@ class _Texture:
         self._fine_around = _surroundings(self._fine[None], mpp, 65)[0]
         self._coarse_around = _surroundings(self._coarse[None], mpp, 65)[0]
 
-    def marks(self, coloured: np.ndarray, same_hue: np.ndarray | None = None) -> np.ndarray:
-        """Without `same_hue`, the pixels that have that hue themselves, only smooth marks on glass are found."""
+    def marks(self, coloured: np.ndarray, same_hue: np.ndarray | None = None, *, least_dot: float = 0) -> np.ndarray:
+        """Without `same_hue`, the pixels that have that hue themselves, only smooth marks on glass are found.
+
+        A round patch in the tissue must add the density `least_dot`, since a fainter one may be denser tissue.
+        """
         patches = opened(coloured, 1)  # leaves strokes, and removes single nuclei and red cells
         if not patches.any():
             return patches
@@ -98,16 +103,17 @@ class _Texture:
         is_pen = large & (mean(self._smooth) > 0.55)
         if same_hue is None:
             return mask(is_pen & (around < 2 * FAINT))
-        added = grey - around
-        is_pen |= (area > self._least_area / 4) & (mean(self._opaque) > 0.2)
+        length = np.array([np.hypot(y.stop - y.start, x.stop - x.start) for y, x in ndimage.find_objects(numbered)])
+        added, is_stroke, on_tissue = grey - around, length**2 > 5 * area, around > 2 * FAINT
+        is_opaque = (area > self._least_area / 4) & (mean(self._opaque) > 0.2)
         is_pen |= large & (added > DENSE) & (coarse - mean(self._coarse_around) < 2 * SMOOTH * added)
-        rest = self._not_glass & ~dilated(mask(large | is_pen) | self._opaque, self._rim)
+        rest = self._not_glass & ~dilated(mask(large | is_opaque) | self._opaque, self._rim)
         if rest.any() and coloured[rest].mean() < STRAY_SHARE and same_hue[rest].mean() < STAIN_SHARE:
-            length = np.array([np.hypot(y.stop - y.start, x.stop - x.start) for y, x in ndimage.find_objects(numbered)])
-            is_stroke = length**2 > 5 * area
             is_even = mean(self._fine) - mean(self._fine_around) < UNEVEN * added * (1 + (added > DENSE))
-            is_pen |= large & is_even & (is_stroke | (around > 2 * FAINT))
-        return mask(is_pen)
+            is_pen |= large & is_even & (is_stroke | on_tissue)
+        if least_dot:
+            is_pen &= is_stroke | ~on_tissue | (added > least_dot)
+        return mask(is_pen | is_opaque)
 
 
 def _opaque(density: np.ndarray, grey: np.ndarray) -> np.ndarray:
