@@ -157,7 +157,7 @@ def test_names_stay_with_their_clusters(planted, tmp_path, cli):
 
 def test_the_page_colours_the_cases_and_keeps_text_as_text(planted, visit):
     page = visit(planted.atlas.page.as_uri())
-    assert "Linked to diagnosis: Cluster 3, commoner where it is pos" in page.inner_text("#findings")
+    assert "Commoner where diagnosis is pos: Cluster 3." in page.inner_text("#findings")
     page.select_option("#colour", "site")
     expect(page.locator("#key div")).to_have_text([f"{MARKUP} (12)", "South (12)"])
     fills = "() => [...document.querySelectorAll('circle')].map((dot) => getComputedStyle(dot).fill)"

@@ -62,10 +62,9 @@ def _links(findings: Findings) -> Iterator[dict[str, Any]]:
         clear = own[own["q"] < SIGNIFICANT].sort_values("explained", ascending=False)
         about = {
             "column": column,
-            "patients": own["patients"].iloc[0],
             "is_site": column == findings.cohort.columns.site,
         }
-        yield about | {"linked": clear.to_dict("records")}
+        yield about | {"linked": list(clear.groupby("commoner_where", sort=False)["cluster"].agg(list).items())}
 
 
 def _evidence(table: pd.DataFrame) -> Iterator[dict[str, Any]]:

@@ -3,7 +3,7 @@
 import { L } from "./plane.js";
 
 const SIDE_PX = 512;
-const FRAMED_FROM_PX = 320, FRAME_PX = 10; // seen this close, a tile is framed, so that its tissue can be read
+const FRAMED_FROM_PX = 200, FRAME_PX = 10; // seen this close, a tile is framed, so that its tissue can be read
 
 export const ScoreLayer = L.GridLayer.extend({
   options: { tileSize: SIDE_PX, minZoom: -20, maxZoom: 10, className: "scores", pane: "scores", updateWhenZooming: false },
@@ -19,7 +19,7 @@ export const ScoreLayer = L.GridLayer.extend({
     const rows = index.within(left, top, left + side, top + side), pen = canvas.getContext("2d");
     // Where tiles overlap, each ends up with the square about its centre.
     const overlaps = index.step < 0.95 * index.tile[0];
-    const isFramed = (overlaps ? index.step : index.tile[0]) * scale >= FRAMED_FROM_PX && z > this.options.wholeZoom + 1;
+    const isFramed = (overlaps ? index.step : index.tile[0]) * scale >= FRAMED_FROM_PX && z > Math.round(this.options.wholeZoom);
     for (const share of overlaps ? [1, index.step / index.tile[0]] : [1]) {
       const [across, down] = index.tile.map((length) => length * share / 2);
       for (const row of rows) {
