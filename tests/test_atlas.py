@@ -19,7 +19,7 @@ from slidemix.atlas.columns import Columns
 from slidemix.atlas.galleries import Example
 from slidemix.atlas.quality import suspicions
 
-from generated import glass, tissue, write_bag
+from generated import QUICK, glass, tissue, write_bag
 
 MARKUP = "</script><img src=x onerror=alert(1)>"
 STROMA, FAT, TUMOUR, STAIN = range(4)
@@ -183,3 +183,14 @@ def test_a_run_shows_its_evidence_in_the_cluster_of_the_lesion(slides, tmp_path,
     shown = [button.get_attribute("title") for button in page.locator("#cluster-2 button").all()]
     assert sorted(shown) == sorted(f"{name} at {x}, {y}" for name, x, y in positives[["x", "y"]].itertuples())
     assert len({button.get_attribute("title").split()[0] for button in page.locator("#cluster-1 button").all()}) == 18
+
+
+def test_evidence_is_that_of_a_run_with_other_inputs_whose_features_moved(planted, tmp_path):
+    features = shutil.copytree(planted.input, tmp_path / "f")
+    options = QUICK | {"label": "diagnosis", "clinical": "age", "model": "linear-probe", "folds": 2}
+    run = slidemix.train(features, planted.table[:-4], out=tmp_path / "run", **options)
+    totals = [run.instances(name)["evidence_pos"].sum() for name in run.predictions.query("label == 'pos'")["id"]]
+    shutil.rmtree(features)
+    evidence = slidemix.explore(planted.input, run=run, clusters=4, out=tmp_path / "atlas").evidence
+    own = evidence.query("evidence_for == 'pos'")
+    assert set(own["patients"]) == {11} and own["evidence"].sum() == pytest.approx(np.mean(totals), rel=1e-4)

@@ -109,7 +109,7 @@ def test_a_slide_has_its_scores_scale_navigator_and_mask(slides, slide_viewer, v
 
     navigator = page.locator(".navigator").bounding_box()
     page.mouse.click(navigator["x"] + 0.25 * navigator["width"], navigator["y"] + 0.75 * navigator["height"])
-    assert [float(shown(page, "s0-3")[axis]) for axis in "xy"] == pytest.approx([64, 144], abs=4)
+    page.wait_for_url(re.compile(r"x=6[0-8]&y=14[0-8]&"))
     page.check("#mask")
     expect(page.locator("#legend")).to_contain_text("Not tissue")
     page.wait_for_function("() => document.querySelector('img.mask')?.naturalWidth == 256")

@@ -7,37 +7,31 @@ import pandas as pd
 from scipy.stats import t
 
 from slidemix.atlas.cohort import AtlasCohort
+from slidemix.errors import SlidemixError
 from slidemix.explanations.calls import calls
-from slidemix.explanations.cases import new_cases, voters
+from slidemix.explanations.cases import CaseToExplain, new_cases, voters
 from slidemix.explanations.explainer import Explainer
 from slidemix.explanations.explanation import Explanation, current_explanations
 from slidemix.features.clusters import Clusters
-from slidemix.progress import counted
+from slidemix.learners.case_bags import case_bag
+from slidemix.progress import counted, say
+from slidemix.runs.run import SavedRun
 
 COLUMNS = ["evidence_for", "cluster", "patients", "evidence", "low", "high", "share_of_evidence", "share_of_instances"]
 
 
 def cluster_evidence(explainer: Explainer, cohort: AtlasCohort, clusters: Clusters) -> pd.DataFrame:
     """Means over patients. A case of the run's cohort is explained by models that did not train on it."""
-    run, count, groups = explainer.run, len(clusters.names), cohort.groups
+    run, count = explainer.run, len(clusters.names)
     saved, rows = current_explanations(run.path), []
-    for case in counted([c for c in new_cases(run, cohort, {}) if voters(run, c.row)], "Explaining", "cases"):
-        trained = None if case.row is None else run.record.cases[case.row]
-        is_saved = trained and case.id in saved and [file.id for file in case.bag] == trained.files
+    for case, patient in counted(_cases(run, cohort), "Explaining", "cases"):
+        is_saved = case.row is not None and case.id in saved
         explanation = Explanation.load(saved[case.id]) if is_saved else explainer.explain(case)
         assigned = explanation.layout.as_found(case.bag).clusters(clusters)
         for name, values in _spoken_for(explanation):
-            sums = {
-                "evidence": values,
-                "positive": np.maximum(values, 0),
-                "instances": np.full(len(values), 1 / len(values)),
-            }
-            own = pd.DataFrame({key: np.bincount(assigned, own, count) for key, own in sums.items()})
-            rows.append(
-                own.assign(
-                    evidence_for=name, cluster=own.index + 1, patient=trained.group if trained else groups[case.id]
-                )
-            )
+            parts = {"evidence": values, "positive": values.clip(0), "instances": np.full(len(values), 1 / len(values))}
+            sums = pd.DataFrame({key: np.bincount(assigned, own, count) for key, own in parts.items()})
+            rows.append(sums.assign(evidence_for=name, cluster=sums.index + 1, patient=patient))
     if not rows:
         return pd.DataFrame(columns=COLUMNS)
     patients = (
@@ -51,6 +45,27 @@ def cluster_evidence(explainer: Explainer, cohort: AtlasCohort, clusters: Cluste
         share_of_evidence=table["positive"] / table["positive"].groupby("evidence_for").transform("sum"),
         share_of_instances=table["instances"],
     ).reset_index()[COLUMNS]
+
+
+def _cases(run: SavedRun, cohort: AtlasCohort) -> list[tuple[CaseToExplain, str]]:
+    """Each with its patient. The run's own cases are taken as it has them, with their regions and other inputs."""
+    record, recognised = run.record, new_cases(run, cohort, {})
+    here = {file.digest: file.path for file in cohort.files.values()}
+    files = {
+        name: file if file.path.exists() else file.model_copy(update={"path": here.get(file.digest, file.path)})
+        for name, file in record.files.items()
+    }
+    rows = sorted({case.row for case in recognised if case.row is not None and voters(run, case.row)})
+    own = [(row, record.cases[row]) for row in rows]
+    cases = [(CaseToExplain(c.id, case_bag(c, files, record.spec.clinical), row), c.group) for row, c in own]
+    new, groups = [case for case in recognised if case.row is None], cohort.groups
+    if new and (record.spec.clinical or record.spec.sources):
+        say(f"{len(new)} cases are not the run's, and lack its other inputs. Their evidence is left out.")
+    else:
+        cases += [(case, groups[case.id]) for case in new]
+    if not cases:
+        raise SlidemixError("The run can explain none of these cases. Give the features that it was trained on.")
+    return cases
 
 
 def _spoken_for(explanation: Explanation) -> Iterator[tuple[str, np.ndarray]]:

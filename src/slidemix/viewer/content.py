@@ -12,6 +12,7 @@ from slidemix.explanations.calls import Call, calls, shown
 from slidemix.explanations.explanation import Explanation, Layout
 from slidemix.explanations.pictures import colour_scale, shown_layers
 from slidemix.explanations.slide_view import SlideView
+from slidemix.features.bags import FullBag
 from slidemix.features.clusters import Clusters
 from slidemix.features.importers import tile_step
 from slidemix.features.reading import read_picture
@@ -51,6 +52,8 @@ def describe_case(cases: Cases, number: int, clusters: Clusters | None) -> dict[
         explanation = cases.explanation(number)
         listed.prediction = listed.prediction or explanation.summary.prediction
         layers, models = _score_layers(explanation), _models(explanation)
+        if listed.inputs and isinstance(listed.inputs.bag, FullBag):
+            notes.append("The prediction also rests on other inputs, whose evidence `slidemix explain` writes.")
     except SlidemixError as error:
         notes.append(str(error))
     try:

@@ -8,6 +8,6 @@ export function bindKeys(commands) {
     const command = commands[key.length === 1 ? key.toLowerCase() : key];
     if (isOwn || !command || event.ctrlKey || event.metaKey || event.altKey) return;
     event.preventDefault();
-    command();
+    if (!event.repeat) command();
   });
 }

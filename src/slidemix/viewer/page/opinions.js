@@ -12,7 +12,7 @@ export class Opinions {
   constructor(onChange) {
     Object.assign(this, { onChange, saved: new Map(), drafts: new Map(), saves: 0 });
     addEventListener("beforeunload", (event) => this.drafts.size && (this.flush(), event.preventDefault()));
-    addEventListener("pagehide", () => this.drafts.forEach((draft, one) => this.send(one, draft)));
+    addEventListener("pagehide", () => this.drafts.forEach((draft, one) => this.send(one, draft, true)));
   }
 
   /** Takes in what other tabs have saved. */
@@ -36,8 +36,8 @@ export class Opinions {
     this.onChange(one);
   }
 
-  send(one, draft) {
-    return ask(`cases/${one.number}/verdict`, draft);
+  send(one, draft, isLeaving) {
+    return ask(`cases/${one.number}/verdict`, draft, isLeaving);
   }
 
   /** Settles when every edit has been tried. */

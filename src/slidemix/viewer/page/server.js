@@ -1,7 +1,8 @@
 // Asking the server. A refusal becomes an error that holds its reason.
 
-export async function ask(address, body) {
-  const sending = body && { method: "POST", headers: { "Content-Type": "application/json" }, body: JSON.stringify(body), keepalive: true };
+/** With `keepalive`, a small request outlives the page. */
+export async function ask(address, body, keepalive = false) {
+  const sending = body && { method: "POST", headers: { "Content-Type": "application/json" }, body: JSON.stringify(body), keepalive };
   const response = await fetch(address, sending).catch(() => {
     throw new Error("The viewer has stopped. Start `slidemix view` again, and open its new link.");
   });

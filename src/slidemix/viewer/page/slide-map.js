@@ -26,7 +26,9 @@ export class SlideMap {
     });
     map.on("mouseout movestart", () => readout.clear());
     map.on("click", (event) => onPick(pointed(event)));
-    map.on("moveend", () => this.isPlacing || !this.index || onMove(this.position()));
+    // Browsers cut off a page that changes its address many times a second, as a drag in the navigator would.
+    const moved = L.Util.throttle(() => onMove(this.position()), 200);
+    map.on("moveend", () => this.isPlacing || !this.index || moved());
   }
 
   /** `position` may be missing, or be the row of a tile to go to. */
