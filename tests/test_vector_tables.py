@@ -9,6 +9,8 @@ from slidemix import SlidemixError, vector_tables
 from slidemix.features.reading import read_file
 from slidemix.sources import find_sources
 
+from generated import study_of_features
+
 IDS = ["007", "07", "NA", "a.h5.b", "x/y"]
 X = np.random.default_rng(0).normal(size=(5, 12)).astype(np.float32)
 PLAIN = pd.DataFrame(X, IDS)
@@ -78,3 +80,14 @@ def test_a_study_reads_its_table_of_vectors_once_and_notices_a_change(tmp_path, 
 
     np.savez(tmp_path / "v.npz", other=x[0])
     assert [source.id for source in find_sources(tmp_path / "v.npz").sources] == ["other"]
+
+
+def test_copies_stay_in_one_fold_but_nearly_empty_slides_are_not_copies(tmp_path):
+    rng = np.random.default_rng(2)
+    x = rng.normal(size=(40, 32))
+    x[:8] = x[0] + rng.normal(size=(8, 32)) * np.array([0, 0, 0.001, 0.03, 0.05, 0.1, 0.1, 0.2])[:, None]
+    x[21], x[31:33] = x[20].astype(np.float16), x[30]
+    table = pd.DataFrame({"patient": [f"P{i}" for i in range(40)], "y": np.arange(40) % 2})
+    np.savez(tmp_path / "v.npz", **dict(zip(table["patient"], x, strict=True)))
+    cases = study_of_features(tmp_path / "v.npz", table, tmp_path, label="y").cases
+    assert {case.id: case.group for case in cases if case.group != case.id} == {"P21": "P20", "P31": "P30", "P32": "P30"}

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from itertools import combinations
 
 from slidemix.features.bags import FeatureFile
+from slidemix.features.blanks import without_blanks
 from slidemix.features.inspection import Inspected
 from slidemix.features.sketches import near_copies
 
@@ -63,4 +64,4 @@ def find_repeats(files: list[Inspected], patients: dict[str, str]) -> Repeats:
             parts[own.file.id] = own.file.model_copy(update={"dropped": dropped})
     remaining = {patients[name] for name in parts}
     pairs = [(a, b) for a, b in [*links, *sorted(twins_by_cells)] if a != b and {a, b} <= remaining]
-    return Repeats(parts, skipped, pairs)
+    return Repeats(parts, skipped, without_blanks(pairs, list(parts.values()), patients))
