@@ -2,8 +2,10 @@
 
 import os
 import signal
+import subprocess
 import sys
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -12,12 +14,29 @@ import ray
 import slidemix
 from slidemix.execution.config import MachineConfig
 from slidemix.execution.pool import Pool, ray_needs
+from slidemix.extending import AGGREGATORS, LEARNERS, READERS
 
 from generated import QUICK, read_features
 
 
 @pytest.fixture(scope="module")
-def cluster():
+def plugin(tmp_path_factory):
+    """tests/plugin, installed by pip into a folder that this process and those that it starts will search."""
+    folder = tmp_path_factory.mktemp("plugin")
+    offline = ["--no-index", "--no-deps", "--no-build-isolation", "--disable-pip-version-check", "--quiet"]
+    source = Path(__file__).parent / "plugin"
+    subprocess.run([sys.executable, "-m", "pip", "install", *offline, "--target", folder, source], check=True)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.syspath_prepend(folder)
+        patch.setenv("PYTHONPATH", str(folder), prepend=os.pathsep)
+        for own in (AGGREGATORS, LEARNERS, READERS):  # as in a new process, which has not looked for plug-ins yet
+            len(own)
+            patch.delitem(vars(own), "_installed")
+        yield
+
+
+@pytest.fixture(scope="module")
+def cluster(plugin):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("RAY_USAGE_STATS_ENABLED", "0")
         yield ray.init(address="local", num_cpus=2, include_dashboard=False, _node_ip_address="127.0.0.1").address_info[
@@ -39,6 +58,18 @@ def test_results_equal_the_local_ones(slides, tiny, tmp_path, elsewhere):
     )
     run = slidemix.train(tmp_path / "f", slides.table, label="diagnosis", out=tmp_path / "run", **options)
     assert run.predictions.equals(slides.run.predictions)
+
+
+def test_a_plug_ins_models_train_elsewhere_from_the_command_line(plugin, features, cli, tmp_path, elsewhere):
+    features.table.to_csv(tmp_path / "t.csv", index=False)
+    flags = [f"--{name.replace('_', '-')}={value}" for name, value in (QUICK | elsewhere).items()]
+    flags += ["--label=diagnosis", "--model=nearest-mean", "--model=moa-norm", f"--out={tmp_path / 'c'}"]
+    assert cli("compare", features.input, tmp_path / "t.csv", *flags)[0] == 0
+    for name in ("nearest-mean", "moa-norm"):
+        run = tmp_path / "c" / "runs" / "diagnosis" / name
+        assert slidemix.load(run).metrics["targets"]["diagnosis"]["pooled"]["auroc"]["value"] > 0.8
+        assert cli("explain", run, features.input / "P01-0.h5", "--out", tmp_path / name)[0] == 0
+    assert "nearest-mean" in cli("list")[1]
 
 
 def test_what_a_piece_asks_of_a_cluster():

@@ -1,5 +1,8 @@
 """A result's figures and summary, for a notebook."""
 
+from functools import partial
+from io import BytesIO
+
 from matplotlib.figure import Figure
 
 from slidemix.errors import choose
@@ -15,7 +18,16 @@ from slidemix.runs.results import SavedPredictions
 def named_figure(results: SavedPredictions, name: str) -> Figure:
     plots = {block.name: block for block in blocks_of(Report(Cohort.load(results.path))) if isinstance(block, Plot)}
     with for_print():
-        return choose("figure", name, plots).draw()
+        figure = choose("figure", name, plots).draw()
+    # A notebook draws a plain figure only once pyplot has been used, and importing that would choose a backend.
+    figure._repr_png_ = partial(_png, figure)  # type: ignore[attr-defined]
+    return figure
+
+
+def _png(figure: Figure) -> bytes:
+    with for_print(), BytesIO() as encoded:
+        figure.savefig(encoded, format="png", dpi=150)
+        return encoded.getvalue()
 
 
 def summary_html(results: SavedPredictions) -> str:
