@@ -1,6 +1,7 @@
 """Work on other processes gives what it gives here."""
 
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -10,6 +11,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import ray
+import tifffile
 
 import slidemix
 from slidemix.execution.config import MachineConfig
@@ -50,9 +52,13 @@ def elsewhere(request):
     return {"ray": request.getfixturevalue("cluster")} if request.param == "ray" else {"workers": 2}
 
 
-def test_results_equal_the_local_ones(slides, tiny, tmp_path, elsewhere):
+def test_results_equal_the_local_ones(plugin, slides, tiny, tmp_path, elsewhere):
+    """One slide comes in the plug-in's own format."""
+    shutil.copytree(slides.input, tmp_path / "slides", ignore=shutil.ignore_patterns("s0-5.*"))
+    with (tmp_path / "slides" / "s0-5.scan").open("wb") as file:
+        np.save(file, tifffile.imread(slides.input / "s0-5.tiff"))
     options = QUICK | tiny | elsewhere | {"tile_px": 64, "epochs": 25}
-    slidemix.embed(slides.input, out=tmp_path / "f", **options)
+    slidemix.embed(tmp_path / "slides", out=tmp_path / "f", **options)
     assert np.array_equal(
         read_features(tmp_path / "f" / "s0-5.h5"), read_features(slides.run.path / "features" / "s0-5.h5")
     )
