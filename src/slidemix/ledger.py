@@ -2,11 +2,13 @@
 
 import re
 import shutil
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
+from itertools import count
 from pathlib import Path
 
 from slidemix.files import partial_path, read_json, write_json
+from slidemix.progress import say
 
 LEDGER = ".written.json"
 # Format 1 kept no ledgers, and wrote just these names.
@@ -41,6 +43,16 @@ def remove_written(folder: Path) -> None:
     remove_empty_folders(folder)
 
 
+def reserve(folder: Path, names: Collection[str]) -> None:
+    """List these files as ours, before they are written. Someone's own file of such a name is kept under another."""
+    ours = _written(folder) - {LEDGER}
+    for path in (folder / name for name in set(names) - ours if (folder / name).exists()):
+        others = (path.with_stem(f"{path.stem}-yours-{number}") for number in count(1))
+        kept = path.rename(next(other for other in others if not other.exists()))
+        say(f"slidemix did not write {path}, and needs its name. It is now {kept.name}.")
+    write_json(folder / LEDGER, sorted({*names, *ours}))
+
+
 @contextmanager
 def rewriting(folder: Path, last: str = "") -> Iterator[Path]:
     """Yield an empty folder, whose files replace those that we wrote to `folder`. `last` marks them as whole."""
@@ -49,7 +61,7 @@ def rewriting(folder: Path, last: str = "") -> Iterator[Path]:
     try:
         yield draft
         remove_written(folder)
-        write_json(folder / LEDGER, _files(draft))
+        reserve(folder, _files(draft))
         move_files(draft, folder, last)
     finally:
         shutil.rmtree(draft, ignore_errors=True)

@@ -4,7 +4,7 @@ While a folder holds finished results, their successors are written aside and sw
 """
 
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -18,13 +18,18 @@ from slidemix.progress import say
 
 LOCK, STAGING, SCRATCH = ".slidemix.lock", ".staging", ".scratch"
 # What a change of settings or inputs outdates. Features and models carry their own fingerprints.
-RESULTS = (
-    *("run.json", "model.json", "metrics.json", "analysis.json", "shift.json", "robustness.csv", "inputs.csv"),
-    *("report.html", "report.xlsx", "report.json", "comparison.pdf"),
-    *("predictions.csv", "cases.json", "fold_predictions.csv", "baseline_predictions.csv"),
-    *("history.csv", "routing.csv", "routing_by_epoch.csv", "comparison.csv", "comparison.html", "comparison.svg"),
-)
-RESULT_FOLDERS = ("figures", "explanations")  # in which people also keep files of their own
+_REPORT = ("report.html", "report.xlsx", "report.json", "figures/")
+_SCORED = (*_REPORT, "metrics.json", "inputs.csv", "predictions.csv", "explanations/")
+RESULTS: Mapping[str, tuple[str, ...]] = {  # by the kind of folder. People keep files of their own in the subfolders
+    "run": (
+        *(*_SCORED, "run.json", "analysis.json", "fold_predictions.csv", "baseline_predictions.csv"),
+        *("history.csv", "routing.csv", "routing_by_epoch.csv"),
+    ),
+    "prediction": (*_SCORED, "model.json", "cases.json", "shift.json", "case-pages/"),
+    "explanation": ("inputs.csv", "explanations/"),
+    "comparison": ("comparison.csv", "comparison.html", "comparison.svg", "comparison.pdf"),
+    FEATURE_FOLDER: (),
+}
 MODELS = "models/r[0-9]*-f[0-9]*-*.safetensors"
 
 
@@ -58,7 +63,7 @@ class Folder:
 
     def check(self, fingerprint: str) -> None:
         """The same work resumes; other work must be allowed to replace it."""
-        held = [*self.path.glob(MODELS), *(n for n in (*RESULTS, *RESULT_FOLDERS) if (self.path / n).exists())]
+        held = [*self.path.glob(MODELS), *(n for n in RESULTS[self.kind] if (self.path / n).exists())]
         if held and not self.overwrite and read_json(self.path / MARKER).get("stamp") not in (None, fingerprint):
             raise self.refusal()
 
@@ -68,8 +73,7 @@ class Folder:
         self._marker = {"kind": self.kind, "stamp": fingerprint, **notes}
         if not self.has_results:
             self._declare()
-        for name in RESULTS:  # of an attempt that was stopped
-            (self.path / STAGING / name).unlink(missing_ok=True)
+        self._remove_results(self.path / STAGING)  # of an attempt that was stopped
 
     def commit(self) -> None:
         """Swap the new results in. run.json goes first and comes last, so no mixture of the two ever opens."""
@@ -83,11 +87,16 @@ class Folder:
 
     def _declare(self) -> None:
         if read_json(self.path / MARKER).get("stamp") != self._marker["stamp"]:
-            for folder in [self.path / "figures", *self.path.glob("explanations/*/"), self.path / "explanations"]:
-                remove_written(folder)
-            for name in RESULTS:
-                (self.path / name).unlink(missing_ok=True)
+            self._remove_results(self.path)
         write_json(self.path / MARKER, self._marker)
+
+    def _remove_results(self, home: Path) -> None:
+        """The subfolders go first: what format 1 wrote into them is told by its run.json."""
+        names = RESULTS[self.kind]
+        for folder in home.glob("explanations/*/") if "explanations/" in names else ():
+            remove_written(folder)
+        for name in sorted(names, key=lambda name: not name.endswith("/")):
+            remove_written(home / name) if name.endswith("/") else (home / name).unlink(missing_ok=True)
 
 
 @contextmanager
@@ -149,7 +158,8 @@ def _refuse_foreign(path: Path, kind: str, overwrite: bool) -> None:
     foreign = [entry.name for entry in visible if not any(map(entry.match, own))]
     if kind == "run" and {"run.json", "models"} <= set(foreign):
         return
-    if clashing := [name for name in foreign if name in (*RESULTS, *RESULT_FOLDERS, "models")]:
+    written = {name.rstrip("/") for name in RESULTS[kind]} | ({"models"} if kind == "run" else set())
+    if clashing := [name for name in foreign if name in written]:
         raise SlidemixError(
             f"{path} holds {some(clashing)}, which slidemix did not write and would replace. Choose a new --out."
         )
