@@ -15,10 +15,10 @@ from sklearn.neighbors import NearestNeighbors
 
 DIRECTIONS = 64
 # A near copy is this close in three ways: in size, beside the gaps between its own instances, and beside other files.
-SIZE_RATIO, OF_GAP, OF_NEIGHBOURS = 1.25, 0.35, 0.35
+SIZE_RATIO, OF_GAP, OF_NEIGHBOURS = 1.25, 0.55, 0.35
 NEIGHBOURS, SAMPLED = 4, 128
 FEW_DIRECTIONS = 32  # with fewer features than this, unrelated files come close by chance more often
-ROUNDING = 2**-8  # of bfloat16, the coarsest that features are stored in
+OF_LENGTH = 0.12  # for a single vector: about what an encoder in 8-bit integers moves it by
 
 
 @cache
@@ -46,9 +46,9 @@ def near_copies(asked: Sequence[str], known: Sequence[str]) -> list[tuple[int, i
     distances, nearest = search.kneighbors(new[:, 3:] - centre)
     distances /= np.sqrt(2 * DIRECTIONS)
     sizes, width, gaps = new[:, :1], new[0, 1], new[:, 2:3]
-    rounding = ROUNDING * np.sqrt(np.square(new[:, 3:], dtype=float).mean(1, keepdims=True))
+    length = np.sqrt(np.square(new[:, 3:], dtype=float).mean(1, keepdims=True))
     # A slide's single vector has no gaps, so it is judged by its length.
-    tolerance = np.where(sizes > 1, OF_GAP * gaps, 25 * rounding) * min(1, width / FEW_DIRECTIONS)
+    tolerance = np.where(sizes > 1, OF_GAP * gaps, OF_LENGTH * length) * min(1, width / FEW_DIRECTIONS)
     is_close = distances <= np.minimum(tolerance, OF_NEIGHBOURS * distances[:, -1:])
     is_close &= np.abs(np.log(old[nearest, 0] / sizes)) <= np.log(SIZE_RATIO)
     return [(int(i), int(nearest[i, j])) for i, j in zip(*np.nonzero(is_close), strict=True)]
