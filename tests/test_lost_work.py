@@ -19,7 +19,7 @@ from slidemix.explanations.explanation import current_explanations
 from slidemix.features.spec import FeatureSpec
 from slidemix.features.writing import write_features
 
-from generated import QUICK, feature_cohort, read_features, write_bag
+from generated import QUICK, feature_cohort, tissue, write_bag, write_pyramid
 
 FORMAT_1 = Path(__file__).parent / "formats" / "1"
 PROBE = {"label": "diagnosis", "model": "linear-probe", "seeds": 1, "folds": 2}
@@ -44,10 +44,9 @@ def run(features, tmp_path):
 
 
 @pytest.fixture
-def three_slides(slides, tmp_path):
-    (tmp_path / "in").mkdir()
+def three_slides(tmp_path):
     for i in range(3):
-        shutil.copy(slides.input / f"s0-{i}.tiff", tmp_path / "in" / f"new-{i}.tiff")
+        write_pyramid(tmp_path / "in" / f"new-{i}.tiff", tissue(64, 128, seed=500 + i), 0.5)
     return tmp_path / "in"
 
 
@@ -65,6 +64,7 @@ def test_a_refused_command_makes_no_folder(features, slides, three_slides, tiny,
         ("different values", slidemix.predict, (slides.run, three_slides), {"table": two_labels}),
         ("No input could be embedded", slidemix.embed, (three_slides,), tiny | {"mpp": 0.1}),
         ("no model", slidemix.demo, (), {"patients": 2, "model": "nothing"}),
+        ("fewer patients", slidemix.demo, (), {"patients": 2}),
     ]:
         assert_refused_and_unchanged(tmp_path, message, command, *arguments, out=tmp_path / "new" / "out", **options)
 
@@ -74,7 +74,7 @@ def test_a_refused_command_leaves_a_run_as_it_was(features, run, tmp_path):
     for message, command, arguments, options in [
         ("--overwrite", slidemix.train, cohort, PROBE),
         ("--overwrite", slidemix.tune, cohort, QUICK | {"label": "diagnosis"}),
-        ("--overwrite", slidemix.demo, (), {"patients": 2}),
+        ("not from the demo", slidemix.demo, (), {"patients": 2}),
         ("not a prediction", slidemix.predict, (run, features.input), {"overwrite": True}),
         ("not a comparison", slidemix.compare, cohort, PROBE | {"model": ["mean", "abmil"], "overwrite": True}),
         ("no query", slidemix.tune, cohort, PROBE | {"overwrite": True}),
@@ -113,7 +113,7 @@ def test_overwriting_deletes_only_what_slidemix_wrote(earlier, features, run, tm
     else:
         slidemix.explain(run, features.input / "P01-0.h5")
     explained = next(run.glob("explanations/*/"))
-    names = ["figures/figure 2.svg", "figures/drafts/roc.svg", "models/mine.safetensors", "comparison.csv", "model.json"]
+    names = ["figures/figure 2.svg", "figures/drafts/roc.svg", "models/mine.safetensors", "comparison.csv", "cases.json"]
     own = [*(run / name for name in names), run / "explanations" / "notes.txt", explained / "marked.png"]
     for path in own:
         path.parent.mkdir(exist_ok=True)
@@ -146,8 +146,6 @@ def test_explanations_by_an_earlier_model_are_not_current(features, run, tmp_pat
 
 @pytest.mark.parametrize("command", [slidemix.predict, slidemix.explain])
 def test_nothing_outlives_a_slide_that_was_removed_or_now_fails(command, slides, three_slides, tmp_path):
-    for path in three_slides.iterdir():  # so that the run does not know them
-        path.write_bytes(path.read_bytes() + b"\0")
     out = command(slides.run, three_slides, out=tmp_path / "out").path
     (three_slides / "new-0.tiff").unlink()
     (three_slides / "new-1.tiff").write_text("torn")

@@ -1,5 +1,7 @@
 """Generated slides: pink tissue with small nuclei, where a lesion is a patch of large, crowded ones."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -7,7 +9,10 @@ import pandas as pd
 import tifffile
 from PIL import Image, ImageDraw, ImageFilter
 
+from slidemix.errors import SlidemixError
 from slidemix.files import atomically, write_csv
+from slidemix.ledger import remove_empty_folders
+from slidemix.output import Folder
 from slidemix.progress import counted
 
 MPP = 0.5
@@ -73,3 +78,24 @@ def write_cohort(folder: Path, patients: int) -> None:
                     MPP,
                 )
     write_csv(folder / "labels.csv", pd.DataFrame(rows))
+
+
+@contextmanager
+def generated_cohort(folder: Folder, patients: int) -> Iterator[Path]:
+    """The cohort, in a run's folder. If the run is refused, it is taken back."""
+    cohort = folder.path / "cohort"
+    is_ours = any(cohort.glob("slides/generated-*.tiff"))
+    if not is_ours and (cohort.exists() or (folder.has_results and not folder.overwrite)):
+        raise SlidemixError(f"{folder.path} holds work that is not from the demo. Choose another folder.")
+    earlier, table = set(cohort.rglob("*")), cohort / "labels.csv"
+    labels = table.read_bytes() if table.exists() else None
+    write_cohort(cohort, patients)
+    try:
+        yield cohort
+    except SlidemixError:
+        for path in set(cohort.rglob("*.*")) - earlier:
+            path.unlink()
+        if labels:
+            table.write_bytes(labels)
+        remove_empty_folders(cohort)
+        raise

@@ -60,8 +60,11 @@ def rewriting(folder: Path, last: str = "") -> Iterator[Path]:
     draft.mkdir(parents=True)
     try:
         yield draft
-        remove_written(folder)
         reserve(folder, _files(draft))
+        for name in sorted(_written(folder) - {LEDGER}, key=lambda name: name != last):
+            (folder / name).unlink()
+        remove_empty_folders(folder)
+        write_json(folder / LEDGER, _files(draft))
         move_files(draft, folder, last)
     finally:
         shutil.rmtree(draft, ignore_errors=True)

@@ -5,7 +5,7 @@ from slidemix.api.keywords import DemoOptions
 from slidemix.api.results import Run
 from slidemix.api.run import run
 from slidemix.api.signatures import with_settings
-from slidemix.demo_cohort import write_cohort
+from slidemix.demo_cohort import generated_cohort
 from slidemix.output import claim
 from slidemix.settings import given
 
@@ -15,6 +15,5 @@ def demo(out: str | Path = "demo", *, patients: int = 30, **options: Unpack[Demo
     """Generate a small cohort of slides with planted lesions in `out/cohort`, and put it through `run`."""
     chosen: dict[str, Any] = {"label": "diagnosis", "encoder": "resnet18", "epochs": 40} | given(options)
     with claim(out, "run", overwrite=bool(chosen.get("overwrite"))) as folder:
-        cohort = folder.path / "cohort"
-        write_cohort(cohort, patients)
-        return run(cohort / "slides", cohort / "labels.csv", out=out, **chosen)
+        with generated_cohort(folder, patients) as cohort:
+            return run(cohort / "slides", cohort / "labels.csv", out=out, **chosen)

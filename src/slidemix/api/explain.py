@@ -9,6 +9,7 @@ from slidemix.execution.hardware import Hardware
 from slidemix.experiments.new_cases import load_new_cases
 from slidemix.explanations.cases import cohort_cases, new_cases, refuse_namesakes
 from slidemix.explanations.explainer import Explainer, find_pictures
+from slidemix.explanations.explanation import remove_outlived
 from slidemix.output import claim
 from slidemix.reporting.report import write_report
 from slidemix.runs.results import Results
@@ -48,6 +49,8 @@ def explain(
         else:
             folder.begin(run.record.fingerprint, run=str(run.path))
         explainer.write(cases, folder.path, overwrite=settings.overwrite)
+        if input is not None:
+            remove_outlived(folder.path, Path(input).absolute(), {c.id for c in cases + cohort_cases(run) * in_run})
         results = Results(folder.path / "explanations" if in_run else folder.path)
         write_inputs(results.path, explainer.noting_unexplained(cases, statuses))
         if in_run:

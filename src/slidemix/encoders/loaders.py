@@ -2,6 +2,8 @@
 
 import pickle
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
@@ -70,7 +72,8 @@ def load_network(spec: EncoderSpec, weights: Path, config: Path | None) -> Netwo
     """`config` is the config.json of a transformers model."""
     try:
         state = read_state(weights)
-        body = _load_timm(spec, state) if config is None else _load_transformers(spec, state, config)
+        with torch.random.fork_rng(devices=[]):  # a new network draws weights, which the loaded ones replace
+            body = _load_timm(spec, state) if config is None else _load_transformers(spec, state, config)
     except (RuntimeError, ValueError, KeyError, OSError) as error:
         raise SlidemixError(
             f"{weights} does not hold the weights of {spec.repository}: {str(error)[:400]} "
@@ -125,11 +128,25 @@ def _fold_batch_norms(resnet: nn.Module) -> None:
                 block.add_module(next_name, nn.Identity())
 
 
+@contextmanager
+def _quiet_transformers() -> Iterator[None]:
+    from transformers import logging
+
+    verbosity, had_bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
+    logging.set_verbosity_error()
+    logging.disable_progress_bar()
+    try:
+        yield
+    finally:
+        logging.set_verbosity(verbosity)
+        if had_bars:
+            logging.enable_progress_bar()
+
+
+@_quiet_transformers()
 def _load_transformers(spec: EncoderSpec, state: dict[str, Tensor], config_file: Path) -> nn.Module:
     import transformers
 
-    transformers.logging.set_verbosity_error()
-    transformers.logging.disable_progress_bar()
     arguments = dict(spec.arguments)
     if model_type := arguments.pop("model_type", None):
         stated = {key: value for key, value in read_json(config_file).items() if key not in ("model_type", "auto_map")}

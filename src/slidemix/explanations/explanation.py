@@ -1,6 +1,6 @@
 """One case's explanation: instances.csv, and what is needed to draw it."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -16,6 +16,7 @@ from slidemix.features.bags import Bag
 from slidemix.features.clusters import Clusters
 from slidemix.features.reading import read_header
 from slidemix.files import MARKER, read_json
+from slidemix.ledger import remove_written
 
 SUMMARY, INSTANCES = "explanation.json", "instances.csv"
 
@@ -122,7 +123,17 @@ def current_explanations(folder: Path) -> dict[str, Path]:
     record = Path(marker.get("run", folder)) / "run.json"
     current = read_json(record)["stamp"] if record.exists() else marker.get("stamp")
     summaries = {path.parent: read_json(path) for path in folder.glob(f"explanations/[!.]*/{SUMMARY}")}
-    return {own["id"]: path for path, own in summaries.items() if current is None or own.get("run") in (None, current)}
+    made_by = {path: own.get("run") or marker.get("stamp") for path, own in summaries.items()}  # format 1 says no run
+    return {own["id"]: path for path, own in summaries.items() if current is None or made_by[path] in (None, current)}
+
+
+def remove_outlived(folder: Path, input: Path, kept: Collection[str]) -> None:
+    """Remove the explanations that were made from files in `input`, but for those of the cases `kept`."""
+    for path in folder.glob(f"explanations/[!.]*/{SUMMARY}"):
+        summary = Summary.model_validate(read_json(path))
+        sources = [own for view in summary.views for own in (view.features, view.slide, view.cells) if own]
+        if summary.id not in kept and any(own.is_relative_to(input) for own in sources):
+            remove_written(path.parent)
 
 
 def tabulate(

@@ -74,7 +74,9 @@ def embed_all(
         if not paths:
             store.set_aside_changed(found.sources)
             raise SlidemixError(f"No input could be embedded. {failures[0].file}: {failures[0].reason}.")
-        paths, removed = store.commit(paths, {own.id for own in failures}, found.root)
+        removed: list[InputStatus] = []
+        if not in_use:  # the command may yet be refused, and must then have changed nothing
+            paths, removed = store.commit(paths, {own.id for own in failures}, found.root)
         failures += [own for name, path in paths.items() for own in _unreadable_cells(name, path)]
         used = [InputStatus(s.id, "used", "", str(s.path)) for s in found.sources if s.id in paths]
         if not in_use:
