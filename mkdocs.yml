@@ -8,6 +8,7 @@ nav:
   - Tutorials:
       - tutorial-slides.md
       - tutorial-smears.md
+      - tutorial-sharing.md
   - How to:
       - inputs.md
       - tables.md
@@ -19,6 +20,7 @@ nav:
       - evaluation.md
       - survival.md
       - report.md
+      - sharing.md
       - out-of-distribution.md
       - explanations.md
       - viewer.md

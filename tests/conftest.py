@@ -16,6 +16,8 @@ from safetensors.torch import save_file
 
 import slidemix
 from slidemix import registry
+from slidemix.reporting import report
+from slidemix.reporting.blocks import Plot
 
 from generated import QUICK, cell_cohort, feature_cohort, slide_cohort
 
@@ -88,6 +90,13 @@ def slides(tmp_path_factory, tiny):
 @pytest.fixture(scope="session")
 def cells(tmp_path_factory, tiny):
     return _trained(tmp_path_factory.mktemp("cells"), cell_cohort, slidemix.run, epochs=25, **tiny)
+
+
+@pytest.fixture
+def no_figures(monkeypatch):
+    """Reports without their figures, which take longer than all else in a small run."""
+    whole = report.blocks_of
+    monkeypatch.setattr(report, "blocks_of", lambda own: [block for block in whole(own) if not isinstance(block, Plot)])
 
 
 @pytest.fixture

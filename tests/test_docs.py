@@ -24,6 +24,7 @@ from generated import QUICK, cell_cohort, feature_cohort, tissue, write_bag, wri
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 QUICKEST = QUICK | {"epochs": 1, "folds": 2}
+SHARING = dict.fromkeys(("ours", "theirs/first", "theirs/later"), ("IDC", "ILC")) | {"local": ("Negative", "Positive")}
 
 
 def examples(page):
@@ -68,6 +69,9 @@ def inputs(tmp_path_factory):
     pd.DataFrame({"PATIENT": table["patient"], "ERStatus": table["subtype"]}).to_excel(
         folder / "TCGA-BRCA-DX_CLINI.xlsx", index=False
     )
+    for seed, (name, classes) in enumerate(SHARING.items(), 2):
+        own = feature_cohort(folder / name, 12, classes=classes, seed=seed, prefix=f"H{seed}-")
+        own.rename(columns={"diagnosis": "subtype"}).to_csv(folder / f"{name}.csv", index=False)
     shutil.copytree(folder / "features", folder / "h5_files")
     write_bag(folder / "job/20x_256px_0px_overlap/features_resnet18/S0.h5", np.eye(2, 8), [[0, 0], [256, 0]])
     save_file(timm.create_model("vit_tiny_patch16_224").state_dict(), folder / "our-vit.safetensors")
@@ -76,7 +80,7 @@ def inputs(tmp_path_factory):
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if any(examples(page))], ids=lambda page: page.name)
-def test_examples_run(page, inputs, tiny, tmp_path, monkeypatch, cli):
+def test_examples_run(page, inputs, tiny, tmp_path, monkeypatch, cli, no_figures):
     monkeypatch.chdir(shutil.copytree(inputs, tmp_path / "here"))
     monkeypatch.setitem(RECIPES, "default", RECIPES["default"] | QUICKEST)
     for name in (*DEFAULT_ENCODERS.values(), "kaiko-vits16", "resnet18"):

@@ -12,6 +12,8 @@ from slidemix.features.reading import read_header, read_picture
 
 from generated import read_features
 
+pytestmark = pytest.mark.usefixtures("no_figures")
+
 
 @pytest.fixture(params=sorted(path.name for path in (Path(__file__).parent / "formats").iterdir()))
 def written(request, tmp_path):
@@ -26,6 +28,16 @@ def test_a_run_predicts_the_same_and_writes_its_report(written, name):
     pd.testing.assert_frame_equal(now[then.columns], then, atol=1e-4)
     assert len(run.predictions) == run.metrics["targets"]["diagnosis"]["cases"] == 8
     assert "Every figure comes from models that never saw" in slidemix.report(run).read_text()
+
+
+@pytest.mark.parametrize("name", ["run", "tuned"])
+def test_its_package_predicts_the_same(written, name):
+    """Format 1 had no packages, so there one is made now."""
+    package = written / f"{name}.slidemix"
+    package = package if package.exists() else slidemix.package(written / name, out=package)
+    new = slidemix.predict(package, written / "run" / "features", out=written / "new", pages=False)
+    now, then = pd.read_csv(new.path / "predictions.csv"), pd.read_csv(written / f"{name}-predicts.csv")
+    pd.testing.assert_frame_equal(now[then.columns], then.assign(in_training=False), atol=1e-4)
 
 
 def test_a_slide_is_embedded_as_it_was_and_explained_again(written):

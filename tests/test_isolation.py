@@ -72,7 +72,7 @@ def test_calling_changes_no_global_setting(unusual_settings, slides, tiny, tmp_p
     assert global_settings() == before
 
 
-def test_a_study_is_not_affected_by_the_one_before_it(features, tmp_path):
+def test_a_study_is_not_affected_by_the_one_before_it(features, tmp_path, no_figures):
     """The other has the same ids and file names, but other features, classes and settings."""
     other = feature_cohort(tmp_path / "other", 12, slides=2, classes="abc", seed=1)
     options = QUICK | {"label": "diagnosis"}

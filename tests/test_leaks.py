@@ -12,6 +12,8 @@ from slidemix.features.sketches import directions, near_copies, sketch_of
 
 from generated import QUICK, feature_cohort, read_features, write_bag
 
+pytestmark = pytest.mark.usefixtures("no_figures")
+
 PROBE = {"label": "diagnosis", "model": "linear-probe", "seeds": 1, "folds": 2}
 COPIES = {
     "float16": lambda x, rng: x.astype(np.float16),
@@ -88,7 +90,9 @@ def test_tuning_is_refused_when_its_base_leaves_too_few_to_calibrate_on(overlapp
     folder, table, base, options = overlapping
     fold = base.record.folds[0]
     trained_on = [base.record.cases[row].id for row in fold.train(fold.members[0])]
-    cohort = pd.concat([table[table["patient"].isin(trained_on)].assign(split="train"), table[60:].assign(split="test")])
+    cohort = pd.concat(
+        [table[table["patient"].isin(trained_on)].assign(split="train"), table[60:].assign(split="test")]
+    )
     with pytest.raises(SlidemixError, match="too few to stop and calibrate on"):
         slidemix.tune(folder, cohort, base=base.path, base_model=0, split_column="split", out=tmp_path, **options)
 

@@ -1,7 +1,6 @@
 """Nothing is lost to a command that fails or is refused, and nothing outlives what it was made from."""
 
 import json
-import os
 import resource
 import shutil
 import subprocess
@@ -18,8 +17,11 @@ from slidemix import SlidemixError
 from slidemix.explanations.explanation import current_explanations
 from slidemix.features.spec import FeatureSpec
 from slidemix.features.writing import write_features
+from slidemix.ledger import rewriting
 
 from generated import QUICK, feature_cohort, tissue, write_bag, write_pyramid
+
+pytestmark = pytest.mark.usefixtures("no_figures")
 
 FORMAT_1 = Path(__file__).parent / "formats" / "1"
 PROBE = {"label": "diagnosis", "model": "linear-probe", "seeds": 1, "folds": 2}
@@ -58,12 +60,16 @@ def test_a_refused_command_makes_no_folder(features, slides, three_slides, tiny,
         ("cannot be used", slidemix.train, (tmp_path / "bad", table), PROBE),
         ("cannot be used", slidemix.run, (tmp_path / "bad", table), PROBE),
         ("cannot be used", slidemix.compare, (tmp_path / "bad", table), PROBE | {"model": ["mean", "abmil"]}),
-        ("has seen", slidemix.tune, (features.input, features.table), {"label": "diagnosis", "base": features.run.path}),
+        (
+            "has seen",
+            slidemix.tune,
+            (features.input, features.table),
+            {"label": "diagnosis", "base": features.run.path},
+        ),
         ("width 8 against 16", slidemix.predict, (slides.run, features.input), {}),
         ("width 8 against 16", slidemix.explain, (slides.run, features.input), {}),
         ("different values", slidemix.predict, (slides.run, three_slides), {"table": two_labels}),
         ("No input could be embedded", slidemix.embed, (three_slides,), tiny | {"mpp": 0.1}),
-        ("no model", slidemix.demo, (), {"patients": 2, "model": "nothing"}),
         ("fewer patients", slidemix.demo, (), {"patients": 2}),
     ]:
         assert_refused_and_unchanged(tmp_path, message, command, *arguments, out=tmp_path / "new" / "out", **options)
@@ -113,7 +119,13 @@ def test_overwriting_deletes_only_what_slidemix_wrote(earlier, features, run, tm
     else:
         slidemix.explain(run, features.input / "P01-0.h5")
     explained = next(run.glob("explanations/*/"))
-    names = ["figures/figure 2.svg", "figures/drafts/roc.svg", "models/mine.safetensors", "comparison.csv", "cases.json"]
+    names = [
+        "figures/figure 2.svg",
+        "figures/drafts/roc.svg",
+        "models/mine.safetensors",
+        "comparison.csv",
+        "cases.json",
+    ]
     own = [*(run / name for name in names), run / "explanations" / "notes.txt", explained / "marked.png"]
     for path in own:
         path.parent.mkdir(exist_ok=True)
@@ -126,11 +138,13 @@ def test_overwriting_deletes_only_what_slidemix_wrote(earlier, features, run, tm
 
 
 def test_someones_figure_is_kept_when_a_report_comes_to_need_its_name(run):
-    ledger = run / "figures" / ".written.json"
-    ledger.write_text(json.dumps([name for name in json.loads(ledger.read_text()) if name != "roc.svg"]))
-    (run / "figures" / "roc.svg").write_text("mine")
-    slidemix.report(run)
-    assert (run / "figures" / "roc-yours-1.svg").read_text() == "mine" != (run / "figures" / "roc.svg").read_text()
+    (run / "figures" / "roc.pdf").write_text("mine")
+    with rewriting(run / "figures") as draft:
+        (draft / "roc.pdf").write_text("new")
+    assert {path.name: path.read_text() for path in run.glob("figures/[!.]*")} == {
+        "roc-yours-1.pdf": "mine",
+        "roc.pdf": "new",
+    }
 
 
 @pytest.mark.parametrize("says_which_run", [True, False], ids=["current", "format 1"])
@@ -169,7 +183,7 @@ def test_a_disk_that_fills_up_is_an_error_and_leaves_nothing(tmp_path, room):
     """A limit on the size of files makes the system refuse a write just as a full disk does."""
 
     def write():
-        with write_features(tmp_path / "a.h5", FeatureSpec(width=64, encoder="e")) as writer:
+        with write_features(tmp_path / "a.h5", FeatureSpec(width=64, encoder="e"), exact=True) as writer:
             for _ in range(16):
                 writer.append(np.ones((64, 64), np.float32))
 

@@ -45,7 +45,7 @@ def test_the_table_of_metrics_follows_from_the_predictions(probe):
 def test_a_figure_holds_the_curve_and_shows_itself_without_pyplot(probe):
     figure = probe.plot("roc")
     assert isinstance(figure, Figure)
-    areas = [auc(*line.get_data()) for line in figure.axes[0].lines]
+    areas = [auc(*line.get_data()) for line in figure.axes[0].lines if len(line.get_xdata()) > 1]
     assert pytest.approx(auroc(probe.predictions)) in areas
     assert Image.open(BytesIO(figure._repr_png_())).width > 200
     with pytest.raises(SlidemixError, match=r"Choose from: .*confusion"):

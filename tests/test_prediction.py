@@ -11,6 +11,8 @@ from slidemix import SlidemixError
 
 from generated import QUICK, cell, feature_cohort, slide_cohort, tissue, write_bag, write_pyramid
 
+pytestmark = pytest.mark.usefixtures("no_figures")
+
 
 def test_new_slides_need_only_the_run_folder(slides, tmp_path):
     shutil.copytree(slides.run.path, tmp_path / "moved", ignore=shutil.ignore_patterns("features", "explanations"))

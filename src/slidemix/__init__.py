@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from slidemix.errors import SlidemixError
 
 if TYPE_CHECKING:
+    from slidemix.api.calibrate import calibrate
     from slidemix.api.check import check
     from slidemix.api.compare import compare
     from slidemix.api.demo import demo
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
     from slidemix.api.explain import explain
     from slidemix.api.explore import explore
     from slidemix.api.models import build_model, load
+    from slidemix.api.package import package
     from slidemix.api.predict import predict
     from slidemix.api.report import report
     from slidemix.api.run import run
@@ -26,6 +28,7 @@ if TYPE_CHECKING:
 __all__ = [
     "SlidemixError",
     "build_model",
+    "calibrate",
     "check",
     "compare",
     "demo",
@@ -33,6 +36,7 @@ __all__ = [
     "explain",
     "explore",
     "load",
+    "package",
     "predict",
     "report",
     "run",

@@ -20,12 +20,15 @@ LOCK, STAGING, SCRATCH = ".slidemix.lock", ".staging", ".scratch"
 # What a change of settings or inputs outdates. Features and models carry their own fingerprints.
 _REPORT = ("report.html", "report.xlsx", "report.json", "figures/")
 _SCORED = (*_REPORT, "metrics.json", "inputs.csv", "predictions.csv", "explanations/")
+_PREDICTED = (*_SCORED, "model.json", "cases.json", "shift.json")
 RESULTS: Mapping[str, tuple[str, ...]] = {  # by the kind of folder. People keep files of their own in the subfolders
     "run": (
         *(*_SCORED, "run.json", "analysis.json", "fold_predictions.csv", "baseline_predictions.csv"),
         *("history.csv", "routing.csv", "routing_by_epoch.csv"),
     ),
-    "prediction": (*_SCORED, "model.json", "cases.json", "shift.json", "case-pages/"),
+    "prediction": (*_PREDICTED, "robustness.csv", "case-pages/"),
+    "calibration": (*_PREDICTED, "model.slidemix", "seen.json", "predictions_before.csv"),
+    "cohort atlas": ("inputs.csv",),  # it replaces its other files itself
     "explanation": ("inputs.csv", "explanations/"),
     "comparison": ("comparison.csv", "comparison.html", "comparison.svg", "comparison.pdf"),
     FEATURE_FOLDER: (),

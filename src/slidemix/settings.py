@@ -17,12 +17,19 @@ from slidemix.config import Config, option
 from slidemix.encoders.config import EncoderConfig, WeightsConfig
 from slidemix.errors import SlidemixError, choose, unknown
 from slidemix.execution.config import MachineConfig
-from slidemix.experiments.config import AnalysisConfig, BaseConfig, ComparisonConfig, IdentityConfig, RobustnessConfig
+from slidemix.experiments.config import (
+    AnalysisConfig,
+    BaseConfig,
+    ComparisonConfig,
+    IdentityConfig,
+    RecalibrationConfig,
+    RobustnessConfig,
+)
 from slidemix.explanations.config import PictureConfig
 from slidemix.extraction.config import EmbeddingConfig, PreparationConfig
 from slidemix.learners.config import FROZEN_RECIPES, RECIPES, TrainingConfig
 from slidemix.models.config import AggregatorConfig, GateConfig, MixtureConfig, ModelConfig, TuningConfig
-from slidemix.reporting.config import ReportConfig
+from slidemix.reporting.config import PageConfig, ReportConfig
 from slidemix.slides.config import ImageConfig, TilingConfig
 from slidemix.study.config import InputsConfig, StudyConfig
 from slidemix.tasks.config import SurvivalConfig, TaskConfig
@@ -52,13 +59,16 @@ class Settings(GeneralConfig):
     analysis: AnalysisConfig
     pictures: PictureConfig
     report: ReportConfig
+    case_pages: PageConfig
     exploring: AtlasConfig
     clustered: AtlasFolderConfig
     machine: MachineConfig
 
     def for_record(self) -> dict[str, Any]:
         passing = {"slide_table", "clinical_table", "overwrite", "config", "ray", "workers", "with_", "class_names"}
-        passing |= AtlasConfig.model_fields.keys() | RobustnessConfig.model_fields.keys()
+        passing |= (
+            AtlasConfig.model_fields.keys() | RobustnessConfig.model_fields.keys() | PageConfig.model_fields.keys()
+        )
         return to_jsonable_python({name: value for name, value in self.flat().items() if name not in passing})
 
 
@@ -78,7 +88,8 @@ COMMANDS: Mapping[str, tuple[type[Config], ...]] = {
     "demo": (*_TRAINING, *_EMBEDDING, *_ALWAYS),
     "tune": (*_TRAINING, BaseConfig, TuningConfig, GateConfig, IdentityConfig, ImageConfig, *_ALWAYS),
     "compare": (ComparisonConfig, *_STUDY, InputsConfig, BaseConfig, GateConfig, IdentityConfig, *_ALWAYS),
-    "predict": (*_NEW_CASES, RobustnessConfig, SurvivalConfig, *_ALWAYS),
+    "predict": (*_NEW_CASES, RobustnessConfig, SurvivalConfig, PageConfig, *_ALWAYS),
+    "calibrate": (RecalibrationConfig, SurvivalConfig, *_NEW_CASES, *_ALWAYS),
     "explain": (*_NEW_CASES, *_ALWAYS),
     "report": (ReportConfig, FileConfig),
     "explore": (AtlasConfig, TableConfig, SeedConfig, PictureConfig, ImageConfig, *_ALWAYS),

@@ -14,6 +14,8 @@ from slidemix.settings import given
 def demo(out: str | Path = "demo", *, patients: int = 30, **options: Unpack[DemoOptions]) -> Run:
     """Generate a small cohort of slides with planted lesions in `out/cohort`, and put it through `run`."""
     chosen: dict[str, Any] = {"label": "diagnosis", "encoder": "resnet18", "epochs": 40} | given(options)
-    with claim(out, "run", overwrite=bool(chosen.get("overwrite"))) as folder:
-        with generated_cohort(folder, patients) as cohort:
-            return run(cohort / "slides", cohort / "labels.csv", out=out, **chosen)
+    with (
+        claim(out, "run", overwrite=bool(chosen.get("overwrite"))) as folder,
+        generated_cohort(folder, patients) as cohort,
+    ):
+        return run(cohort / "slides", cohort / "labels.csv", out=out, **chosen)

@@ -35,10 +35,12 @@ def explain(
     pictures, slide_mpp = find_pictures(settings.pictures.slides), settings.embedding.images.slide_mpp
     explainer = Explainer(run, Hardware.choose(settings.machine), pictures, slide_mpp)
     in_run = out is None or Path(out).resolve() == run.path.resolve()
+    if in_run or input is None:
+        run.refuse_if_package()
     with claim(out or run.path, "run" if in_run else "explanation", overwrite=settings.overwrite) as folder:
         if not in_run:
             folder.check(run.record.fingerprint)
-        cases = cohort_cases(run)
+        cases = own = [] if run.unpacked else cohort_cases(run)
         statuses = [InputStatus(name, "used", "", str(file.path)) for name, file in run.record.files.items()]
         if input is not None:
             features = folder.path / ("new-features" if in_run else "features")
@@ -50,7 +52,7 @@ def explain(
             folder.begin(run.record.fingerprint, run=str(run.path))
         explainer.write(cases, folder.path, overwrite=settings.overwrite)
         if input is not None:
-            remove_outlived(folder.path, Path(input).absolute(), {c.id for c in cases + cohort_cases(run) * in_run})
+            remove_outlived(folder.path, Path(input).absolute(), {c.id for c in cases + own * in_run})
         results = Results(folder.path / "explanations" if in_run else folder.path)
         write_inputs(results.path, explainer.noting_unexplained(cases, statuses))
         if in_run:

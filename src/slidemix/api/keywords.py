@@ -181,6 +181,17 @@ class RobustnessKeywords(TypedDict, total=False):
     robustness: bool
 
 
+class PageKeywords(TypedDict, total=False):
+    pages: bool
+
+
+class RecalibrationKeywords(TypedDict, total=False):
+    positive: str | None
+    sensitivity: float | None
+    coverage: float | None
+    seed: int
+
+
 class ReportKeywords(TypedDict, total=False):
     with_: str | Path | Results | Sequence[str | Path | Results]
     class_names: str | Sequence[str] | Mapping[str, str]
@@ -352,6 +363,22 @@ class PredictOptions(
     PictureKeywords,
     RobustnessKeywords,
     SurvivalKeywords,
+    PageKeywords,
+    MachineKeywords,
+    FileKeywords,
+    GeneralKeywords,
+): ...
+
+
+class CalibrateOptions(
+    RecalibrationKeywords,
+    SurvivalKeywords,
+    TableKeywords,
+    InputsKeywords,
+    IdentityKeywords,
+    WeightsKeywords,
+    ImageKeywords,
+    PictureKeywords,
     MachineKeywords,
     FileKeywords,
     GeneralKeywords,

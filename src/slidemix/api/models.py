@@ -13,7 +13,7 @@ from slidemix.settings import validated
 
 
 def load(run: str | Path) -> Run:
-    """Open a saved run."""
+    """Open a saved run, a package, or a folder of `calibrate`."""
     return Run.load(run)
 
 

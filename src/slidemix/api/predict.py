@@ -5,23 +5,26 @@ from slidemix.api.keywords import PredictOptions
 from slidemix.api.results import Predictions, Run, opened
 from slidemix.api.signatures import with_settings
 from slidemix.cohort.tables import TableLike
+from slidemix.execution.hardware import Hardware
 from slidemix.experiments.new_cases import load_new_cases
 from slidemix.experiments.prediction import write_predictions
+from slidemix.explanations.explainer import Explainer, find_pictures
 from slidemix.output import claim
+from slidemix.reporting.case_pages import write_case_pages
 from slidemix.reporting.report import write_report
 from slidemix.settings import resolve_for_run
 
 
 @with_settings
 def predict(
-    run: str | Path | Run,
+    run: str | Path | Run | Predictions,
     input: str | Path,
     *,
     out: str | Path,
     table: TableLike | None = None,
     **options: Unpack[PredictOptions],
 ) -> Predictions:
-    """Diagnose new slides, cells or features with the mean of all a run's models.
+    """Diagnose new slides, cells or features with the mean of all the models of a run or a package.
 
     `table` joins a patient's files and, if it has labels, scores the predictions. Patients whom the
     run was trained on are predicted but never scored.
@@ -29,8 +32,12 @@ def predict(
     run = opened(run)
     settings = resolve_for_run(options, run.record.settings)
     run = run.adapted(settings.study.tasks)
+    pictures, slide_mpp = find_pictures(settings.pictures.slides), settings.embedding.images.slide_mpp
+    explainer = Explainer(run, Hardware.choose(settings.machine), pictures, slide_mpp)
     with claim(out, "prediction", overwrite=settings.overwrite) as folder:
         new = load_new_cases(run, input, table, settings, folder, folder.path / "features")
         write_predictions(run, new, settings, folder)
         write_report(folder.path)
+        if settings.case_pages.pages:
+            write_case_pages(folder.path, explainer, again=settings.overwrite or bool(pictures))
     return Predictions(folder.path, run.tasks)

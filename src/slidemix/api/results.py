@@ -12,6 +12,7 @@ from slidemix.execution.hardware import Hardware
 from slidemix.explanations.cases import cohort_cases
 from slidemix.explanations.explainer import Explainer
 from slidemix.explanations.explanation import Explanation, current_explanations
+from slidemix.reporting.model_card import card_html
 from slidemix.reporting.notebook import named_figure, summary_html
 from slidemix.runs.embeddings import case_embeddings
 from slidemix.runs.results import SavedPredictions
@@ -19,12 +20,12 @@ from slidemix.runs.run import SavedRun
 
 
 class Predictions(SavedPredictions):
-    """What `predict` returns."""
+    """What `predict` and `calibrate` return."""
 
     def metrics_table(self, by: str = "pooled") -> pd.DataFrame:
         """A row per label and metric, with its `value` and the `low` and `high` of its 95% interval.
 
-        `by` is pooled, mean_over_folds, folds, sites, or the name of a covariate.
+        `by` is pooled, mean_over_folds, folds, sites, the name of a covariate, or before, after `calibrate`.
         """
         return metrics_table(self.metrics, by)
 
@@ -42,8 +43,12 @@ class Predictions(SavedPredictions):
 class Run(Predictions, SavedRun):
     """What `train`, `run`, `tune`, `demo` and `load` return."""
 
+    def _repr_html_(self) -> str:
+        return card_html(self) if self.unpacked else summary_html(self)
+
     def instances(self, id: str) -> pd.DataFrame:
         """A case's tiles or cells with their attention and evidence, from models that did not train on it."""
+        self.refuse_if_package()
         row = choose("case", id, {case.id: row for row, case in enumerate(self.record.cases)})
         if folder := current_explanations(self.path).get(id):
             return Explanation.load(folder).instances
@@ -59,6 +64,6 @@ class Run(Predictions, SavedRun):
         return case_embeddings(self, choose("model", model or next(iter(members)), members))
 
 
-def opened(run: str | Path | Run) -> Run:
+def opened(run: str | Path | Predictions) -> Run:
     """Read again even if it is open, since its folder may have been trained anew."""
-    return Run.load(run.path if isinstance(run, Run) else run)
+    return Run.load(Path(run))

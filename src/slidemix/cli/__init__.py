@@ -7,7 +7,7 @@ from slidemix.cli.app import app
 from slidemix.errors import SlidemixError
 from slidemix.progress import say
 
-for _commands in ("training", "inputs", "cases", "report", "view", "explore"):  # in the order of `--help`
+for _commands in ("training", "inputs", "cases", "sharing", "report", "view", "explore"):  # in the order of `--help`
     import_module(f"{__name__}.{_commands}")
 
 REFUSED, INTERRUPTED = 2, 130

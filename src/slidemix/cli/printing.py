@@ -65,6 +65,18 @@ def cases(results: "SavedPredictions") -> None:
     line(f"Predictions: {results.path / 'predictions.csv'}")
 
 
+def before_and_after(results: "SavedPredictions") -> None:
+    from slidemix.reporting.cohorts import Cohort, Report
+    from slidemix.reporting.sections import recalibration
+
+    report = Report(Cohort.load(results.path))
+    for task, summary in report.cohort.targets:
+        compared = recalibration.before_and_after(report, task, summary)
+        table(list(compared.header), compared.rows)
+        for sentence in recalibration.wide_sets(report, task):
+            line(sentence)
+
+
 def finish(results: "Results", where: str) -> None:
     line(where)
     if failed := len(results.failed):

@@ -19,12 +19,16 @@ class Shift(BaseModel):
     size: float  # the root mean square over features, in standard deviations between training patients
     p_value: float
     shifted: bool
+    recalibrated: bool = False  # whether the model has been refitted for another hospital
 
     def __str__(self) -> str:
+        advice = "Check them on labelled patients, or refit them with “slidemix calibrate”."
+        if self.recalibrated:
+            advice = "The recalibration makes up for that only in patients like those that it was fitted on."
         return (
             f"This cohort's features have shifted from the training cohort's, by {self.size:.2f} standard deviations "
             "on average. Another scanner, stain or kind of patient does that, and the probabilities may then be off. "
-            "Check them on labelled patients, or refit them with `slidemix calibrate`."
+            + advice
         )
 
 

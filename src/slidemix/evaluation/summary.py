@@ -65,7 +65,9 @@ def metrics_table(metrics: Mapping[str, Any] | None, by: str = "pooled") -> pd.D
     """metrics.json with a row per estimate. `by` names one of its views, or a covariate."""
     rows = []
     for label, summary in (metrics or {"targets": {}})["targets"].items():
-        views = {name: [{"metrics": summary[name]}] for name in ("pooled", "mean_over_folds") if name in summary}
+        views = {
+            name: [{"metrics": summary[name]}] for name in ("pooled", "mean_over_folds", "before") if name in summary
+        }
         views |= {name: summary[name] for name in ("folds", "sites") if name in summary} | summary["subgroups"]
         for part in choose("view", by, views):
             where: dict[str, Any] = {key: part[key] for key in ("name", "repeat", "cases") if key in part}

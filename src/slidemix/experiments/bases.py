@@ -15,7 +15,10 @@ from slidemix.learners.learner import State
 from slidemix.learners.spec import ModelSpec
 from slidemix.models.config import TuningConfig
 from slidemix.models.feather import FEATHER, from_feather
+from slidemix.progress import say
+from slidemix.runs.package import is_package
 from slidemix.runs.run import SavedRun, member_path
+from slidemix.runs.seen import UNKNOWN_PATIENTS
 from slidemix.settings import Settings
 from slidemix.study.study import Study
 
@@ -26,9 +29,11 @@ Offer = tuple[Fold, Member]  # one of the base's models
 
 def find_bases(base: Path, study: Study, settings: Settings) -> tuple[Bases, Study]:
     """The study comes back with validation patients that the bases were not trained on."""
-    if base.is_file():
+    if base.is_file() and not is_package(base):
         return _from_file(base, study, settings.cls_tuning), study
-    run = SavedRun.load(base)
+    run = SavedRun.load(base, scratch=study.working_set.path.parent)
+    if run.record.unknown_patients:
+        say(UNKNOWN_PATIENTS)
     if run.record.spec.tuning:
         raise SlidemixError(f"{run.path} is itself a tuned run. Give --base the run that it was tuned from.")
     if conflicts := "; ".join(study.features.conflicts(run.record.features)):
@@ -53,8 +58,8 @@ def find_bases(base: Path, study: Study, settings: Settings) -> tuple[Bases, Stu
         for member in fold.members:
             # On the same folds this is the matching model, which also left out the same validation patients.
             source_fold, source = min(clean, key=lambda own: len(trained_on[own[1].name] & {*member.validation}))
-            path = member_path(run.path, source)
-            chosen[member.name] = Base(read_record(path)["stamp"], partial(read_weights, path, part))
+            with run.reading(member_path(run.home, source)) as path:
+                chosen[member.name] = Base(read_record(path)["stamp"], partial(read_weights, path, part))
             members.append(_validated_outside(trained_on[source.name], member, fold, study))
             used.update(source_fold.pool)
         folds.append(fold.model_copy(update={"members": members}))

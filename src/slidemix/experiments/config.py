@@ -9,7 +9,9 @@ from slidemix.config import Config, Names, option
 class BaseConfig(Config):
     title: ClassVar[str] = "CLS-tuning"
 
-    base: Path | None = option(None, "A run, or a file of FEATHER weights.", shown="a first stage on the same folds")
+    base: Path | None = option(
+        None, "A run, a package, or a file of FEATHER weights.", shown="a first stage on the same folds"
+    )
     base_model: int | None = option(None, "Tune this model of the base, counted from 0.", advanced=True, ge=0)
 
 
@@ -41,3 +43,14 @@ class ComparisonConfig(Config):
     arm: list[dict[str, Any]] = option([], "Models with settings of their own.", advanced=True)
     grid: dict[str, list[Any]] = option({}, "Values to try in every combination.", advanced=True)
     cohort: list[dict[str, Any]] = option([], "Further tasks, each with features, table and label.", advanced=True)
+
+
+class RecalibrationConfig(Config):
+    """What `calibrate` may change of a model's aims. The values are those of the settings with these names."""
+
+    title: ClassVar[str] = "Calibration"
+
+    positive: str | None = option(None, "Of two classes, the one that sensitivity is about.", shown="the model's")
+    sensitivity: float | None = option(None, "The share of the positive class to find.", shown="the model's")
+    coverage: float | None = option(None, "How often a prediction set holds the true class.", shown="the model's")
+    seed: int = option(0, "Seeds the cross-validation.", advanced=True)

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from slidemix.cohort.cases import make_cases
 from slidemix.cohort.matching import Entry
 from slidemix.cohort.tables import TableLike
 from slidemix.errors import SlidemixError
@@ -41,6 +42,7 @@ def load_new_cases(
         config = config.replace(covariates=[name for name in run.record.settings["covariates"] if rows.find(name)])
     found = find_inputs(input, rows, settings.embedding.images.kind, folder.path)
     entries, statuses, patient = entries_for(reading, rows, found.sources, settings.study.replace(table=config))
+    make_cases(entries, config)  # what the table alone rules out is refused before anything is embedded
     plans = plan_new_sources(model, settings.study.inputs, entries, rows, patient, folder.path)
 
     sources = {source.id: source for source in found.sources}
@@ -99,7 +101,7 @@ def _embed(
         {entry.source.id: entry.slide_mpp for entry in entries},
         overwrite=settings.overwrite,
         must_match=trained,
-        within=folder if folder.kind == "prediction" else None,
+        within=folder if folder.kind in ("prediction", "calibration") else None,
         elsewhere={name: file.path for name, file in run.record.files.items()},
     )
 

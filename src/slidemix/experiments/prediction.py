@@ -1,11 +1,14 @@
 """Diagnosing new cases with a saved run, and scoring those that have labels."""
 
-from dataclasses import replace
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from slidemix.evaluation.covariates import subgroups
-from slidemix.evaluation.ensemble import decide
 from slidemix.evaluation.shift import SHIFT, cohort_shift
 from slidemix.evaluation.summary import summarise
 from slidemix.execution.hardware import Hardware
@@ -20,51 +23,107 @@ from slidemix.progress import say
 from slidemix.runs.predicted import PredictedCases
 from slidemix.runs.record import About
 from slidemix.runs.run import SavedRun
+from slidemix.runs.seen import UNKNOWN_PATIENTS
 from slidemix.settings import Settings
-from slidemix.status import write_inputs
+from slidemix.status import InputStatus, write_inputs
 
 
-def write_predictions(run: SavedRun, new: NewCohort, settings: Settings, folder: Folder) -> None:
-    check_robustness(new, settings)
-    distinct_ids, cases = settings.identity.distinct_ids, [case.model_dump() for case in new.cases]
-    asked = [(own.risk_groups, own.horizons) for own in run.record.calibrations[0]]
-    folder.begin(fingerprint(run.record.fingerprint, list(map(bag_name, new.bags)), cases, distinct_ids, asked))
-    labelled = {case.id for case in new.cases if any(case.values.get(task.label) for task in run.tasks)}
-    targets = run.tasks.encode([case.values for case in new.cases]) if labelled else None
-    by_fold, means = run.predict_folds(new.bags, Hardware.choose(settings.machine))
-    decided = decide(run.tasks, by_fold, targets)
+@dataclass(frozen=True)
+class Predicted:
+    run: SavedRun
+    new: NewCohort
+    settings: Settings
+    decided: pd.DataFrame  # the prediction columns
+    means: np.ndarray  # each bag's mean feature
+    seen: set[int]  # the rows of patients whom the model has met
 
-    seen = [new.cases[row] for row in run.seen().rows_among(new.cases, new.files, by_id=not distinct_ids)]
-    if seen:
+    @cached_property
+    def table(self) -> pd.DataFrame:
+        table = identities(self.new.cases).join(self.decided).assign(**lacking(self.new.cases))
+        return table.assign(in_training=table.index.isin(self.seen))
+
+    @property
+    def columns(self) -> pd.DataFrame:
+        """As predictions.csv has them."""
+        return self.table.drop(columns=IDENTITY[1:])
+
+    @property
+    def unseen(self) -> pd.DataFrame:
+        return self.table[~self.table["in_training"]].assign(repeat=0)
+
+    @cached_property
+    def covariates(self) -> pd.DataFrame:
+        named = self.settings.study.table.covariates or self.run.record.settings["covariates"]
+        return subgroups(self.new.cases, [name for name in named if name in self.new.cases[0].values])
+
+    def summaries(self) -> dict[str, Any]:
+        """By label, of the cases that are new and have one."""
+        tasks = self.run.tasks
+        views = [(task, tasks.view(task, self.unseen)) for task in tasks] if _labelled(self.run, self.new) else []
+        return {task.label: summarise(task, own, None, self.covariates) for task, own in views if len(own)}
+
+    def statuses(self) -> list[InputStatus]:
+        cases, labelled = self.new.cases, _labelled(self.run, self.new)
+        unlabelled = [case for row, case in enumerate(cases) if labelled and row not in labelled]
+        notes = {file: "not scored: it has no known label" for case in unlabelled for file in case.files}
+        notes |= {f: "not scored: the run was trained on this patient" for row in self.seen for f in cases[row].files}
+        return [replace(s, reason=notes.get(s.id, s.reason)) if s.status == "used" else s for s in self.new.statuses]
+
+    def save(self, folder: Folder, before: Mapping[str, Any] | None = None) -> None:
+        """To `folder.work`. `before` holds the summaries of the model as it was before a recalibration."""
+        run, new, unseen = self.run, self.new, self.unseen
+        by_patient = pd.DataFrame(self.means[unseen.index]).groupby(unseen["group"].to_numpy()).mean().to_numpy()
+        if shift := cohort_shift(run.detectors, by_patient, run.record.training_patients):
+            shift.recalibrated = run.record.recalibration is not None
+            write_json(folder.work / SHIFT, shift.model_dump())
+            if shift.shifted:
+                say(str(shift))
+        if scored := self.summaries():
+            for label, summary in (before or {}).items():
+                scored[label]["before"] = summary["pooled"]
+            metrics = {"targets": scored, "unfamiliar": float(unseen["unfamiliar"].mean())}
+            write_json(folder.work / "metrics.json", metrics)
+            if run.record.unknown_patients:
+                say(UNKNOWN_PATIENTS)
+        write_inputs(folder.work, self.statuses())
+        write_json(folder.work / "model.json", run.record.model_dump(mode="json", include=set(About.model_fields)))
+        write_csv(folder.work / "predictions.csv", self.columns)
+        cases = PredictedCases(
+            run=folder.path if before else run.path,
+            cases=new.cases,
+            files=new.files,
+            pictures=new.pictures,
+            covariates=list(self.covariates),
+            distinct_ids=self.settings.identity.distinct_ids,
+        )
+        cases.save(folder.work, folder.path)
+
+
+def _labelled(run: SavedRun, new: NewCohort) -> set[int]:
+    return {row for row, case in enumerate(new.cases) if any(case.values.get(task.label) for task in run.tasks)}
+
+
+def work_fingerprint(run: SavedRun, new: NewCohort, settings: Settings) -> str:
+    asked = [(own.risk_groups, own.horizons) for own in run.record.deciding[0]]
+    cases, distinct_ids = [case.model_dump() for case in new.cases], settings.identity.distinct_ids
+    return fingerprint(run.record.fingerprint, list(map(bag_name, new.bags)), cases, distinct_ids, asked)
+
+
+def known_rows(run: SavedRun, new: NewCohort, settings: Settings) -> set[int]:
+    if seen := run.seen().rows_among(new.cases, new.files, by_id=not settings.identity.distinct_ids):
         say(
             f"{len(seen)} cases have the id or the content of a training patient. They are marked in_training and "
             "left out of all figures. If the ids match by chance, use --distinct-ids."
         )
-    predictions = identities(new.cases).join(decided).assign(**lacking(new.cases))
-    predictions["in_training"] = predictions["id"].isin([case.id for case in seen])
+    return seen
 
-    unseen = predictions[~predictions["in_training"]].assign(repeat=0)
-    by_patient = pd.DataFrame(means[unseen.index]).groupby(unseen["group"].to_numpy()).mean().to_numpy()
-    if shift := cohort_shift(run.detectors, by_patient, run.record.training_patients):
-        write_json(folder.work / SHIFT, shift.model_dump())
-        if shift.shifted:
-            say(str(shift))
-    named = settings.study.table.covariates or run.record.settings["covariates"]
-    covariates = subgroups(new.cases, [name for name in named if name in new.cases[0].values])
-    views = [(task, run.tasks.view(task, unseen)) for task in run.tasks] if labelled else []
-    if scored := {task.label: summarise(task, own, None, covariates) for task, own in views if len(own)}:
-        write_json(folder.work / "metrics.json", {"targets": scored, "unfamiliar": float(unseen["unfamiliar"].mean())})
-    unlabelled = [case for case in new.cases if labelled and case.id not in labelled]
-    notes = {file: "not scored: it has no known label" for case in unlabelled for file in case.files}
-    notes |= {file: "not scored: the run was trained on this patient" for case in seen for file in case.files}
-    statuses = [replace(s, reason=notes.get(s.id, s.reason)) if s.status == "used" else s for s in new.statuses]
-    write_inputs(folder.work, statuses)
-    write_json(folder.work / "model.json", run.record.model_dump(mode="json", include=set(About.model_fields)))
-    write_csv(folder.work / "predictions.csv", predictions.drop(columns=IDENTITY[1:]))
-    predicted = PredictedCases(
-        run=run.path, cases=new.cases, files=new.files, pictures=new.pictures, covariates=list(covariates)
-    )
-    predicted.save(folder.work, folder.path)
+
+def write_predictions(run: SavedRun, new: NewCohort, settings: Settings, folder: Folder) -> None:
+    check_robustness(new, settings)
+    folder.begin(work_fingerprint(run, new, settings))
+    targets = run.tasks.encode([case.values for case in new.cases]) if _labelled(run, new) else None
+    by_fold, means = run.predict_folds(new.bags, Hardware.choose(settings.machine))
+    Predicted(run, new, settings, run.decide(by_fold, targets), means, known_rows(run, new, settings)).save(folder)
     folder.commit()
     if settings.altering.robustness:
         write_robustness(run, new, settings, folder)

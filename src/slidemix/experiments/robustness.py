@@ -1,7 +1,6 @@
 """Predicting a sample of the new cases again, as another laboratory might have prepared them."""
 
 from slidemix.errors import SlidemixError
-from slidemix.evaluation.ensemble import decide
 from slidemix.evaluation.robustness import ROBUSTNESS, movements, robustness_sentences, robustness_summary
 from slidemix.experiments.new_cases import NewCohort, embedding_as_trained
 from slidemix.extraction.altered import UNALTERED, embed_altered
@@ -37,7 +36,7 @@ def write_robustness(run: SavedRun, new: NewCohort, settings: Settings, folder: 
             files = new.files | {own: inspect(Source.of(own, path)).file for own, path in paths.items()}
             bags = [case_bag(case, files, new.clinical) for case in whole]
             by_fold, _ = run.predict_folds(bags, embedder.encoder.hardware)
-            decided[name] = decide(run.tasks, by_fold, None).set_axis([case.id for case in whole])
+            decided[name] = run.decide(by_fold, None).set_axis([case.id for case in whole])
     if len(decided) > 1:
         write_csv(folder.work / ROBUSTNESS, movements(run.tasks, decided.pop(UNALTERED), decided))
         say("\n".join(robustness_sentences(robustness_summary(folder.work))))

@@ -20,6 +20,7 @@ class CaseToExplain:
 
 
 def cohort_cases(run: SavedRun, rows: Sequence[int] | None = None) -> list[CaseToExplain]:
+    run.refuse_if_package()
     rows = range(len(run.record.cases)) if rows is None else rows
     return [CaseToExplain(run.record.cases[row].id, run.bag(row), row) for row in rows]
 

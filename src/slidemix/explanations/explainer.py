@@ -8,7 +8,6 @@ from pathlib import Path
 import numpy as np
 
 from slidemix.errors import InputError, SlidemixError
-from slidemix.evaluation.ensemble import decide
 from slidemix.execution.hardware import Hardware
 from slidemix.explanations.cases import CaseToExplain, voters
 from slidemix.explanations.contributions import write_contributions
@@ -54,7 +53,7 @@ class Explainer:
         equal = np.full((len(everyone), run.tasks.outputs), 1 / len(everyone))
         scores = everyone[0].explain_together(everyone, bag, equal)
         targets = None if case.row is None else run.tasks.encode([run.record.cases[case.row].values])
-        prediction = decide(run.tasks, predictions, targets).replace({np.nan: None}).to_dict("records")[0]
+        prediction = run.decide(predictions, targets).replace({np.nan: None}).to_dict("records")[0]
         evidence = run.tasks.evidence(scores.evidence)
         columns = {"attention": scores.attention, **evidence}
         columns |= {f"attention_expert_{expert.index}": expert.attention for expert in scores.experts}

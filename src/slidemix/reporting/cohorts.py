@@ -9,7 +9,7 @@ from typing import Any
 import pandas as pd
 
 from slidemix.cohort.cases import Case
-from slidemix.errors import SlidemixError
+from slidemix.errors import SlidemixError, some
 from slidemix.evaluation.audit import audit
 from slidemix.evaluation.covariates import subgroups
 from slidemix.evaluation.summary import summarise
@@ -42,6 +42,7 @@ class Cohort:
     def load(cls, folder: Path) -> "Cohort":
         if not (folder / "model.json").exists():
             run = SavedRun.load(folder)
+            run.refuse_if_package()
             record = run.record
             return cls(run, record, "Internal", record.cases, record.settings["covariates"], record.format_version == 1)
         about = About.model_validate(read_json(folder / "model.json"))
@@ -141,7 +142,7 @@ def _beside(cohort: Cohort, folders: Sequence[Path]) -> Iterator[Cohort]:
                 "To set two models side by side, use `compare`."
             )
         other = Cohort.load(path)
-        if other.about.fingerprint != cohort.about.fingerprint:
+        if other.about.trained_fingerprint != cohort.about.trained_fingerprint:
             raise SlidemixError(
                 f"--with {path} was scored by another model, so it does not validate this one. "
                 "Score it again with this one, using `predict`."
@@ -151,6 +152,23 @@ def _beside(cohort: Cohort, folders: Sequence[Path]) -> Iterator[Cohort]:
                 f"--with {path} has no scored case. Give `predict` a --table with the labels of patients whom the "
                 "model was not trained on."
             )
+        if other.about.unknown_patients and isinstance(cohort.results, SavedRun):
+            other = _without_training_patients(other, cohort.results)
         longer = (" ".join(path.parts[-depth:]) for depth in range(1, len(path.parts) + 1))
         titles.add((title := next(own for own in longer if own.casefold() not in titles)).casefold())
         yield replace(other, title=title)
+
+
+def _without_training_patients(other: Cohort, run: SavedRun) -> Cohort:
+    """A package could not tell whether it had been trained on the cohort's patients, but its run can."""
+    saved = predicted.PredictedCases.load(other.results.path)
+    seen = {
+        saved.cases[row].id for row in run.seen().rows_among(saved.cases, saved.files, by_id=not saved.distinct_ids)
+    }
+    if scored := sorted(seen.intersection(name for task, _ in other.targets for name in other.scored(task)["id"])):
+        raise SlidemixError(
+            f"--with {other.results.path} scored {len(scored)} of this run's training patients, whom its package could "
+            f"not recognise: {some(scored)}. Leave them out and score it again, with --distinct-ids if only the ids "
+            "are alike."
+        )
+    return replace(other, about=other.about.model_copy(update={"unknown_patients": run.record.unknown_patients}))

@@ -29,3 +29,9 @@ class ReportConfig(Config):
     class_names: Annotated[list[str], REPEATED, BeforeValidator(_pairs)] = option(
         [], "Names to show for the classes, as IDC=Ductal,ILC=Lobular."
     )
+
+
+class PageConfig(Config):
+    title: ClassVar[str] = "Pictures"
+
+    pages: bool = option(True, "Write a page to print for each case. Its heatmap takes longer than its prediction.")

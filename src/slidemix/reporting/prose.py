@@ -55,7 +55,7 @@ def protocol(record: Record) -> str:
 
 def calibrations(about: About, task: AnyTask) -> list[Calibration]:
     """Each fold's."""
-    return [own[about.tasks.index(task)] for own in about.calibrations]
+    return [own[about.tasks.index(task)] for own in about.deciding]
 
 
 def sensitivities(task: AnyTask) -> list[str]:
@@ -144,11 +144,12 @@ def threshold(report: Report, task: AnyTask, summary: Summary | None) -> Iterato
         return
     sought, cuts = folds[0].threshold_class, [own.threshold or 0 for own in folds]
     name, usual = task.classes[sought], np.mean([own.prior[sought] for own in folds])
+    whom = "the recalibration's" if report.cohort.about.recalibration else "training"
     spread = f" on average ({min(cuts):.3f} to {max(cuts):.3f} over the folds)"
     yield (
         f"A threshold is in force: a case is called {report.name(name)} when its probability is at least "
         f"{np.mean(cuts):.3f}{spread if report.cohort.record and len(cuts) > 1 else ''}; the default rule's is "
-        f"{usual:.3f}. It was set on training patients, with the aim of a sensitivity of "
+        f"{usual:.3f}. It was set on {whom} patients, with the aim of a sensitivity of "
         f"{report.cohort.about.settings['sensitivity']:g} for {report.name(name)}."
     )
     if summary:

@@ -19,6 +19,7 @@ from slidemix.reporting.sections.methods import methods
 from slidemix.reporting.sections.overview import overview
 from slidemix.reporting.sections.patients import patients
 from slidemix.reporting.sections.performance import performance
+from slidemix.reporting.sections.recalibration import recalibration
 from slidemix.reporting.sections.robustness import robustness
 from slidemix.reporting.sections.training import training
 from slidemix.reporting.style import embedded_svg, render
@@ -26,6 +27,7 @@ from slidemix.reporting.workbook import write_workbook
 
 SECTIONS: tuple[Callable[[Report], Iterator[Block]], ...] = (
     overview,
+    recalibration,
     external_cohorts,
     patients,
     performance,

@@ -2,6 +2,7 @@
 
 import base64
 from collections.abc import Callable
+from functools import cache
 from io import BytesIO
 from pathlib import Path
 from typing import Any
@@ -75,7 +76,8 @@ def with_interval(figure: dict[str, Any] | None, signed: bool = False) -> str:
     return str(Interval(figure, signed=signed)) if figure else "undefined"
 
 
-def render(template: str, **context: Any) -> str:
+@cache
+def _templates() -> jinja2.Environment:
     pages = jinja2.Environment(
         loader=jinja2.PackageLoader("slidemix.reporting"),
         autoescape=True,
@@ -86,7 +88,11 @@ def render(template: str, **context: Any) -> str:
     pages.filters["interval"] = with_interval
     pages.filters["metric"] = metric_title
     pages.filters["kind"] = lambda value: type(value).__name__
-    return pages.get_template(template).render(names=METRIC_NAMES, **context)
+    return pages
+
+
+def render(template: str, **context: Any) -> str:
+    return _templates().get_template(template).render(names=METRIC_NAMES, **context)
 
 
 def write_page(path: Path, template: str, **context: Any) -> None:

@@ -11,6 +11,7 @@ from slidemix.runs.run import SavedRun
 
 
 def case_embeddings(run: SavedRun, member: Member) -> pd.DataFrame:
+    run.refuse_if_package()
     rows, learner = range(len(run.record.cases)), run.learner(member, Hardware.choose(MachineConfig()))
     sizes = [bag_size(run.bag(row)) for row in rows]
     [outputs] = score_bags(lambda row: read_bag(run.bag(row)), sizes, {"": learner}, {"": rows}).values()

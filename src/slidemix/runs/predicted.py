@@ -19,6 +19,7 @@ class PredictedCases(BaseModel):
     files: dict[str, FeatureFile]
     pictures: dict[str, Path]  # slides or cell folders, by file id
     covariates: list[str] = []
+    distinct_ids: bool = False
 
     def save(self, folder: Path, home: Path) -> None:
         """`home` is where the predictions will lie."""

@@ -11,6 +11,7 @@ from slidemix.cohort.cases import Case
 from slidemix.cohort.folds import Fold
 from slidemix.cohort.positive import positive_by_name
 from slidemix.errors import SlidemixError
+from slidemix.evaluation.recalibration import Recalibration
 from slidemix.features.bags import FeatureFile
 from slidemix.features.spec import FeatureSpec
 from slidemix.files import read_json, write_json
@@ -21,6 +22,7 @@ from slidemix.tasks.targets import AnyTask
 from slidemix.tasks.task import Calibration
 
 FORMAT_VERSION = 2
+RECALIBRATED, BEFORE, SEEN = "model.slidemix", "predictions_before.csv", "seen.json"  # in a folder of `calibrate`
 PACKAGES = ("slidemix", "torch", "timm", "transformers", "openslide-python", "numpy", "scikit-learn")
 
 
@@ -38,6 +40,18 @@ class About(BaseModel):
     models: int
     training_patients: int
     calibrations: list[list[Calibration]] = Field([], alias="fitted")  # per fold and task
+    recalibration: Recalibration | None = None
+    unknown_patients: bool = False  # whether it learned from patients whom it cannot recognise
+
+    @property
+    def deciding(self) -> list[list[Calibration]]:
+        """The calibrations that make the calls."""
+        return [self.recalibration.calibrations] if self.recalibration else self.calibrations
+
+    @property
+    def trained_fingerprint(self) -> str:
+        """The same for a run and for all its recalibrations."""
+        return self.recalibration.model if self.recalibration else self.fingerprint
 
     @model_validator(mode="after")
     def _with_positive_classes(self) -> Self:
@@ -58,6 +72,11 @@ class Record(About):
     cases: list[Case]
     files: dict[str, FeatureFile] = Field(alias="parts")
 
+    @model_validator(mode="after")
+    def _as_its_base(self) -> Self:
+        self.unknown_patients = self.inherited.incomplete
+        return self
+
     def save(self, folder: Path, home: Path) -> None:
         """`home` is where the run will lie."""
         content = self.model_dump(mode="json")
@@ -74,15 +93,23 @@ class Record(About):
                 f"{folder} is not a finished run: it has no run.json. Give the --out of `train`, `tune` or `run`; "
                 "if that was interrupted, the same command resumes it."
             )
+        record = cls.read(path, folder, SlidemixError(f"{path} is damaged. Restore it, or train the run again."))
+        for file in record.files.values():
+            file.path = folder / file.path
+        return record
+
+    @classmethod
+    def read(cls, path: Path, owner: Path, damaged: SlidemixError) -> "Record":
+        """The record of the run or package `owner`."""
         try:
             content = read_json(path)
             if content["format_version"] > FORMAT_VERSION:
-                raise SlidemixError(f"{folder} was written by a newer slidemix. Upgrade slidemix to open it.")
+                raise SlidemixError(f"{owner} was written by a newer slidemix. Upgrade slidemix to open it.")
             record = cls.model_validate(content)
         except (ValidationError, ValueError, KeyError, TypeError) as error:
-            raise SlidemixError(f"{path} is damaged. Restore it, or train the run again.") from error
-        for file in record.files.values():
-            file.path = folder / file.path
+            raise damaged from error
+        if not record.folds or [len(own) for own in record.calibrations] != [len(record.tasks)] * len(record.folds):
+            raise damaged
         return record
 
 

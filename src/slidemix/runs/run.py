@@ -1,31 +1,35 @@
-"""A saved run, which needs nothing but its folder to predict."""
+"""A saved run, which needs nothing but its folder or its package to predict."""
 
-from collections.abc import Collection, Sequence
-from contextlib import suppress
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
+import pandas as pd
 from safetensors import SafetensorError
 
 from slidemix.cohort.folds import Fold, Member
 from slidemix.errors import InputError, SlidemixError
-from slidemix.evaluation.ensemble import FoldEnsemble, FoldPrediction
+from slidemix.evaluation.ensemble import FoldEnsemble, FoldPrediction, decide
 from slidemix.evaluation.ood import OodDetector
+from slidemix.evaluation.recalibration import mean_of_folds
 from slidemix.execution.hardware import Hardware
 from slidemix.features.bags import Bag, FeatureFile, full_size, read_bag
 from slidemix.features.batch import BagBatch
 from slidemix.features.fair_sample import BagSample, bag_samples
 from slidemix.features.inspection import inspect
+from slidemix.files import read_json
 from slidemix.learners.case_bags import case_bag
 from slidemix.learners.catalogue import new_learner
 from slidemix.learners.job import read_weights
 from slidemix.learners.learner import Learner
 from slidemix.learners.scoring import score_bags
 from slidemix.learners.spec import ModelSpec
-from slidemix.runs.record import Record
+from slidemix.runs.package import Unpacked, damaged, holds_no_patients
+from slidemix.runs.record import RECALIBRATED, SEEN, Record
 from slidemix.runs.results import SavedPredictions
 from slidemix.runs.seen import Seen
 from slidemix.sources import Source
@@ -49,33 +53,72 @@ def model_files(folder: Path, folds: Sequence[Fold]) -> list[Path]:
 
 def load_learner(path: Path, spec: ModelSpec, tasks: Tasks, hardware: Hardware) -> Learner:
     learner = new_learner(spec, tasks, hardware)
-    try:
-        learner.load(read_weights(path))
-    except SafetensorError as error:
-        raise SlidemixError(f"{path} is damaged. Copy or train it again.") from error
+    learner.load(read_weights(path))
     return learner
 
 
 @dataclass(frozen=True, repr=False)
 class SavedRun(SavedPredictions):
     record: Record
+    unpacked: Unpacked | None = None  # of a package
 
     @classmethod
-    def load(cls, path: str | Path) -> Self:
+    def load(cls, path: str | Path, scratch: Path | None = None) -> Self:
+        """A run's folder, a package, or a folder of `calibrate`. Give `scratch` where other machines must read it."""
         path = Path(path).absolute()
-        record = Record.load(path)
-        for file in model_files(path, record.folds):
-            if not file.is_file():
-                raise SlidemixError(f"{file} is missing. Copy the whole run folder, or train the run again.")
-        return cls(path, Tasks(record.tasks), record)
+        is_recalibrated = (path / RECALIBRATED).is_file() and (path / SEEN).is_file()
+        file = path / RECALIBRATED if is_recalibrated else path
+        unpacked = Unpacked(file, scratch) if file.is_file() else None
+        record = unpacked.record if unpacked else Record.load(path)
+        if is_recalibrated:
+            seen = Seen.model_validate(read_json(path / SEEN))
+            record = record.model_copy(update={"inherited": seen, "unknown_patients": seen.incomplete})
+        run = cls(path, Tasks(record.tasks), record, unpacked)
+        for model in (own for own in model_files(run.home, record.folds) if not own.is_file()):
+            missing = SlidemixError(f"{model} is missing. Copy the whole run folder, or train the run again.")
+            raise damaged(file) if unpacked else missing
+        return run
+
+    @property
+    def home(self) -> Path:
+        """The folder that holds `models`."""
+        return self.unpacked.folder if self.unpacked else self.path
+
+    def refuse_if_package(self) -> None:
+        if self.unpacked:
+            raise holds_no_patients(self.path)
+
+    @property
+    def metrics(self) -> dict[str, Any] | None:
+        return SavedPredictions(self.home, self.tasks).metrics
+
+    @property
+    def inputs(self) -> pd.DataFrame:
+        self.refuse_if_package()
+        return super().inputs
+
+    def table(self, name: str) -> pd.DataFrame:
+        self.refuse_if_package()
+        return super().table(name)
 
     def adapted(self, config: SurvivalConfig) -> Self:
         """The same models, giving other risk groups or horizons."""
-        calibrations = [self.tasks.adapted(own, config) for own in self.record.calibrations]
-        return replace(self, record=self.record.model_copy(update={"calibrations": calibrations}))
+        adapted, local = [self.tasks.adapted(own, config) for own in self.record.deciding], self.record.recalibration
+        changes = {"recalibration": local.ending_with(adapted[0])} if local else {"calibrations": adapted}
+        return replace(self, record=self.record.model_copy(update=changes))
+
+    @contextmanager
+    def reading(self, path: Path) -> Iterator[Path]:
+        """For loading one of its model files."""
+        try:
+            yield path
+        except (SafetensorError, KeyError, RuntimeError, TypeError) as error:
+            in_run = SlidemixError(f"{path} is damaged, or its model has changed since. Copy or train it again.")
+            raise (damaged(self.path) if self.unpacked else in_run) from error
 
     def learner(self, member: Member, hardware: Hardware | None = None) -> Learner:
-        return load_learner(member_path(self.path, member), self.record.spec, self.tasks, hardware or Hardware())
+        with self.reading(member_path(self.home, member)) as path:
+            return load_learner(path, self.record.spec, self.tasks, hardware or Hardware())
 
     def bag(self, row: int) -> Bag:
         return case_bag(self.record.cases[row], self.record.files, self.record.spec.clinical)
@@ -97,7 +140,17 @@ class SavedRun(SavedPredictions):
 
     @cached_property
     def detectors(self) -> list[OodDetector]:
-        return [OodDetector.load(ood_path(self.path, fold)) for fold in self.record.folds]
+        return list(map(self._detector, self.record.folds))
+
+    def _detector(self, fold: Fold) -> OodDetector:
+        with self.reading(ood_path(self.home, fold)) as path:
+            return OodDetector.load(path)
+
+    def decide(self, predictions: Sequence[FoldPrediction], targets: np.ndarray | None) -> pd.DataFrame:
+        """The prediction columns, from folds that predicted the same cases."""
+        if local := self.record.recalibration:
+            predictions = [local.apply(self.tasks, mean_of_folds(predictions))]
+        return decide(self.tasks, predictions, targets)
 
     def fold_prediction(self, fold: int, logits: Sequence[np.ndarray], bags: Sequence[BagSample]) -> FoldPrediction:
         """From the logits of some of the fold's members."""

@@ -8,11 +8,17 @@ from slidemix.cohort.cases import Case
 from slidemix.features.bags import FeatureFile
 from slidemix.features.sketches import near_copies
 
+UNKNOWN_PATIENTS = (
+    "The model came from a package, which cannot recognise its own training patients. If any of them are among these, "
+    "the figures are too high."
+)
+
 
 class Seen(BaseModel):
     patients: list[str] = []
     digests: list[str] = []
     sketches: list[str] = []
+    incomplete: bool = False  # it learned from a package, which does not say whom it saw
 
     @classmethod
     def of(cls, cases: Iterable[Case], files: Mapping[str, FeatureFile], inherited: "Seen") -> "Seen":
@@ -22,7 +28,8 @@ class Seen(BaseModel):
             for file in map(files.__getitem__, case.files):
                 digests.update(file.digests, file.cell_sample)
                 sketches.update(filter(None, [file.sketch]))
-        return cls(patients=sorted(patients), digests=sorted(digests), sketches=sorted(sketches))
+        found = {"patients": sorted(patients), "digests": sorted(digests), "sketches": sorted(sketches)}
+        return inherited.model_copy(update=found)
 
     def rows_among(self, cases: Sequence[Case], files: Mapping[str, FeatureFile], *, by_id: bool) -> set[int]:
         """The rows of the cases whose patients were seen."""

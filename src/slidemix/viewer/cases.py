@@ -15,6 +15,7 @@ from slidemix.explanations.cases import CaseToExplain, cohort_cases, voters
 from slidemix.explanations.explainer import Explainer
 from slidemix.explanations.explanation import SUMMARY, Explanation, Layout, current_explanations, tabulate
 from slidemix.files import MARKER, read_json
+from slidemix.learners.case_bags import case_bag
 from slidemix.runs.predicted import PredictedCases
 from slidemix.runs.record import About
 from slidemix.runs.results import SavedPredictions
@@ -83,7 +84,7 @@ class Cases:
 
 
 def _read(folder: Path) -> tuple[SavedRun | None, dict[str, Listed]]:
-    if (folder / "run.json").exists():
+    if (folder / "run.json").exists() or folder.is_file():
         run = SavedRun.load(folder)
         rows = _rows(run)
         shown = [case for case in cohort_cases(run) if case.id in rows or voters(run, case.row)]
@@ -92,11 +93,13 @@ def _read(folder: Path) -> tuple[SavedRun | None, dict[str, Listed]]:
         return None, {}
     about, predicted = About.model_validate(read_json(folder / "model.json")), PredictedCases.load(folder)
     rows = _rows(SavedPredictions(folder, Tasks(about.tasks)))
+    model = _same_run(predicted.run, about)
+    clinical = model.record.spec.clinical if model else []
     cases = [
-        CaseToExplain(case.id, [predicted.files[name] for name in case.files], pictures=predicted.pictures)
+        CaseToExplain(case.id, case_bag(case, predicted.files, clinical), pictures=predicted.pictures)
         for case in predicted.cases
     ]
-    return _same_run(predicted.run, about), {case.id: Listed(case.id, rows[case.id], case) for case in cases}
+    return model, {case.id: Listed(case.id, rows[case.id], case) for case in cases}
 
 
 def _same_run(path: Path, about: About) -> SavedRun | None:

@@ -11,7 +11,7 @@ from slidemix.reporting.cohorts import Report, Summary
 from slidemix.reporting.prose import counted, listed
 from slidemix.reporting.references import Citations
 from slidemix.reporting.sections.inputs import method_sentences
-from slidemix.runs.record import About, Record
+from slidemix.runs.record import BEFORE, About, Record
 from slidemix.tasks.classification import Classification
 from slidemix.tasks.survival import Survival, horizons_of
 from slidemix.tasks.targets import AnyTask, Tasks
@@ -76,6 +76,11 @@ def validation(report: Report) -> Iterator[str]:
             f"Each prediction in {listed(f'“{title}”' for title in external)} is the mean of "
             f"{counted(about.models, 'model')}, trained on {counted(about.training_patients, 'patient')}."
         )
+    for own in report.cohorts:
+        if own.about.recalibration:
+            is_own = (own.results.path / BEFORE).exists()
+            whom = "of its patients, with tenfold cross-validation" if is_own else "other patients"
+            yield f"For “{own.title}”, the model was recalibrated on {own.about.recalibration.patients} {whom}."
 
 
 def outputs(report: Report, task: AnyTask, cite: Citations) -> Iterator[str]:

@@ -9,6 +9,7 @@ from slidemix.reporting.blocks import Block, Cards, Interval, Text
 from slidemix.reporting.cohorts import Cohort, Report
 from slidemix.reporting.prose import counted
 from slidemix.reporting.sections.inputs import further_inputs, gain_sentences
+from slidemix.runs.seen import UNKNOWN_PATIENTS
 
 
 def overview(report: Report) -> Iterator[Block]:
@@ -51,9 +52,10 @@ def _introduction(cohort: Cohort) -> str:
             f"{model} learned from {counted(about.training_patients, 'patient')} ({read}). It was tested on "
             f"{prose.protocol(cohort.record)}. Every figure comes from models that never saw the patient being scored."
         )
+    local = f" and recalibrated on {about.recalibration.patients}" if about.recalibration else ""
     return (
-        f"{model}, trained earlier on {counted(about.training_patients, 'patient')} ({read}), was given "
-        f"{counted(len(cohort.predictions), 'case')}."
+        f"{model}, trained earlier on {counted(about.training_patients, 'patient')} ({read}){local}, "
+        f"was given {counted(len(cohort.predictions), 'case')}."
     ) + " No new case has a label, so nothing is scored." * (not cohort.targets)
 
 
@@ -64,6 +66,8 @@ def cohort_cautions(cohort: Cohort) -> Iterator[str]:
             f"{FALSE_ALARMS:.0%} would be usual. Their predictions may not hold."
         )
     yield from shift_notice(cohort.results.path)
+    if cohort.about.unknown_patients and cohort.targets:
+        yield UNKNOWN_PATIENTS
     record = cohort.record
     if record and not record.columns["patient"] and all([case.patient] == case.files for case in record.cases):
         yield (

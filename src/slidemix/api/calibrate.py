@@ -1,0 +1,39 @@
+from pathlib import Path
+from typing import Unpack
+
+from slidemix.api.keywords import CalibrateOptions
+from slidemix.api.results import Predictions, Run, opened
+from slidemix.api.signatures import with_settings
+from slidemix.cohort.tables import TableLike
+from slidemix.experiments.new_cases import load_new_cases
+from slidemix.experiments.recalibration import aims, recalibrate
+from slidemix.output import claim
+from slidemix.reporting.model_card import package_with_card
+from slidemix.reporting.report import write_report
+from slidemix.runs.record import RECALIBRATED
+from slidemix.settings import given, resolve_for_run
+
+
+@with_settings
+def calibrate(
+    model: str | Path | Run | Predictions,
+    input: str | Path,
+    table: TableLike,
+    *,
+    out: str | Path,
+    **options: Unpack[CalibrateOptions],
+) -> Predictions:
+    """Refit a model's probabilities, threshold and prediction sets on labelled local patients, without training.
+
+    `out` then serves as the model. Its predictions and figures are cross-validated, and
+    `.metrics_table("before")` gives those of the model as it came.
+    """
+    as_given = opened(model)
+    settings = resolve_for_run(options, as_given.record.settings, "calibrate")
+    run, config = aims(as_given, settings, given(options), Path(out))
+    with claim(out, "calibration", overwrite=settings.overwrite) as folder:
+        new = load_new_cases(run, input, table, settings, folder, folder.path / "features")
+        package_with_card(recalibrate(run, new, settings, config, folder), folder.work / RECALIBRATED)
+        folder.commit()
+        write_report(folder.path)
+    return Predictions(folder.path, run.tasks)

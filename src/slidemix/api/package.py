@@ -1,0 +1,15 @@
+from pathlib import Path
+
+from slidemix.api.results import Run, opened
+from slidemix.reporting.model_card import check_destination, package_with_card
+
+
+def package(run: str | Path | Run, *, out: str | Path, overwrite: bool = False) -> Path:
+    """Write a run's models to one file that can be sent: it holds no ids, labels, paths or pictures.
+
+    `predict`, `explain`, `calibrate`, `load` and `tune`'s `base` take the file in place of the run.
+    """
+    run, path = opened(run), Path(out).absolute()
+    check_destination(path, run, overwrite=overwrite)
+    package_with_card(run, path)
+    return path

@@ -1,0 +1,87 @@
+"""A second calibration, on another hospital's patients, on top of the mean of a model's folds."""
+
+from collections.abc import Sequence
+from typing import Self
+
+import numpy as np
+from pydantic import BaseModel
+from scipy.optimize import minimize
+from scipy.special import logsumexp, softmax
+
+from slidemix.evaluation.ensemble import FoldPrediction, averaged
+from slidemix.tasks.calibration import TINY
+from slidemix.tasks.classification import Classification
+from slidemix.tasks.config import TaskConfig
+from slidemix.tasks.targets import AnyTask, Tasks, known
+from slidemix.tasks.task import Calibration
+
+OFFSET_PENALTY = 0.05  # in patients: it only settles the offsets where every prediction is sure and right
+
+
+class Recalibration(BaseModel):
+    """For each task, calibrations that are applied in turn. The last one makes the calls."""
+
+    model: str  # the fingerprint of the run that was trained
+    patients: int
+    steps: list[list[Calibration]]
+
+    @property
+    def calibrations(self) -> list[Calibration]:
+        return [own[-1] for own in self.steps]
+
+    def ending_with(self, calibrations: Sequence[Calibration]) -> Self:
+        steps = [[*own[:-1], last] for own, last in zip(self.steps, calibrations, strict=True)]
+        return self.model_copy(update={"steps": steps})
+
+    def apply(self, tasks: Tasks, prediction: FoldPrediction) -> FoldPrediction:
+        estimates = list(prediction.estimates)
+        for i, task in enumerate(tasks):
+            for step in self.steps[i]:
+                estimates[i] = task.calibrated(estimates[i], step)
+        return FoldPrediction(prediction.rows, estimates, self.calibrations, prediction.ood_scores)
+
+
+def mean_of_folds(predictions: Sequence[FoldPrediction]) -> FoldPrediction:
+    """Of folds that all predicted the same cases."""
+    calibrations = [Calibration.average(each) for each in zip(*(own.calibrations for own in predictions), strict=True)]
+    ood_scores = np.mean([own.ood_scores for own in predictions], axis=0)
+    return FoldPrediction(
+        predictions[0].rows, averaged([own.estimates for own in predictions]), calibrations, ood_scores
+    )
+
+
+def rows_of(prediction: FoldPrediction, rows: Sequence[int]) -> FoldPrediction:
+    at = list(rows)
+    return FoldPrediction(
+        at, [own[at] for own in prediction.estimates], prediction.calibrations, prediction.ood_scores[at]
+    )
+
+
+def fit_steps(
+    tasks: Tasks, prediction: FoldPrediction, targets: np.ndarray, configs: Sequence[TaskConfig]
+) -> list[list[Calibration]]:
+    """`targets` has a row for each of the prediction's."""
+    return [
+        _steps(task, estimates[known(targets, i)], targets[known(targets, i), i], config)
+        for i, (task, estimates, config) in enumerate(zip(tasks, prediction.estimates, configs, strict=True))
+    ]
+
+
+def _steps(task: AnyTask, estimates: np.ndarray, targets: np.ndarray, config: TaskConfig) -> list[Calibration]:
+    stats, steps = task.fit(targets), []
+    if isinstance(task, Classification):
+        # The task's own fit holds its offsets near zero, which suits patients like the training ones and no others.
+        steps.append(Calibration(prior=stats.prior, offsets=_offsets(estimates, np.array(stats.prior)).tolist()))
+        estimates = task.calibrated(estimates, steps[0])
+    return [*steps, task.calibrate(estimates, targets, stats, config)]
+
+
+def _offsets(p: np.ndarray, shares: np.ndarray) -> np.ndarray:
+    """Calibration in the large: the shifts of the log-odds that make the mean probabilities equal the class shares."""
+    log_p, penalty = np.log(p + TINY), OFFSET_PENALTY / len(p)
+
+    def loss_and_gradient(offsets: np.ndarray) -> tuple[float, np.ndarray]:
+        loss = logsumexp(log_p + offsets, axis=1).mean() - shares @ offsets + penalty / 2 * offsets @ offsets
+        return loss, softmax(log_p + offsets, axis=1).mean(0) - shares + penalty * offsets
+
+    return minimize(loss_and_gradient, np.zeros(len(shares)), jac=True).x

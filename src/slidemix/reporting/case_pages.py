@@ -1,0 +1,116 @@
+"""A page to print for each predicted case: what the model says of it, and why."""
+
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from matplotlib.colors import to_hex
+from PIL import Image
+
+from slidemix.errors import InputError
+from slidemix.evaluation.shift import shift_notice
+from slidemix.explanations.calls import shown
+from slidemix.explanations.cases import CaseToExplain
+from slidemix.explanations.explainer import Explainer
+from slidemix.explanations.explanation import Explanation, Layer
+from slidemix.explanations.pictures import TOP, colour_scale, overlay, shown_layers
+from slidemix.explanations.slide_view import SlideView
+from slidemix.extraction.masks import mask_picture
+from slidemix.features.reading import read_header
+from slidemix.learners.case_bags import case_bag
+from slidemix.ledger import reserve
+from slidemix.progress import counted, say
+from slidemix.reporting.style import embedded_picture, write_page
+from slidemix.runs.predicted import PredictedCases
+from slidemix.runs.results import SavedPredictions
+from slidemix.tasks.classification import Classification
+from slidemix.tasks.survival import SURVIVAL_AT, Survival
+from slidemix.tasks.targets import AnyTask
+from slidemix.text import file_name
+
+FOLDER = "case-pages"
+TOP_TILES = 6  # one row, so that a slide fits on one page
+SLIDE_PX, TILE_PX = 900, 320  # about 250 dots an inch on the page
+SHIFTED = "The cohort that this case came in has shifted from the training cohort, so the figures below may be off."
+
+
+def write_case_pages(folder: Path, explainer: Explainer, *, again: bool) -> None:
+    """For a folder of predictions. Pages that it holds are of these very predictions, and stay unless `again`."""
+    run, predicted = explainer.run, PredictedCases.load(folder)
+    rows = {row["id"]: row for row in SavedPredictions(folder, run.tasks).predictions.to_dict("records")}
+    paths = {case.id: folder / FOLDER / f"{file_name(case.id)}.html" for case in predicted.cases}
+    reserve(folder / FOLDER, [path.name for path in paths.values()])
+    notices = [SHIFTED] if shift_notice(folder) else []
+    for case in counted([c for c in predicted.cases if again or not paths[c.id].exists()], "Writing pages", "cases"):
+        bag, row = case_bag(case, predicted.files, run.record.spec.clinical), rows[case.id]
+        evidence = None
+        if any(header.coords is not None or header.names for header in (read_header(file.path) for file in bag)):
+            evidence = _evidence(explainer.explain(CaseToExplain(case.id, bag, pictures=predicted.pictures)))
+        results = [(task.label, list(_lines(task, run.tasks.prefix(task), row))) for task in run.tasks]
+        write_page(
+            paths[case.id],
+            "case.html",
+            id=case.id,
+            files=case.files,
+            about=run.record,
+            row=row,
+            notices=notices,
+            results=results,
+            evidence=evidence,
+        )
+
+
+def _percent(p: float) -> str:
+    """A probability is never rounded to certainty."""
+    return "under 0.1%" if p < 0.001 else "over 99.9%" if p > 0.999 else f"{p:.1%}"
+
+
+def _lines(task: AnyTask, prefix: str, row: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
+    own = {name.removeprefix(prefix): value for name, value in row.items() if name.startswith(prefix)}
+    if isinstance(task, Classification):
+        p = {name: own[f"p_{name}"] for name in task.classes}
+        yield "Call", own["predicted"]
+        yield "Probability", "; ".join(f"{name} {_percent(p[name])}" for name in sorted(p, key=lambda name: -p[name]))
+        if p[own["predicted"]] < max(p.values()):
+            yield "Why not the likeliest", "the call is set so that a rare or sought class is not missed"
+        yield "Prediction set", f"{own['plausible'].replace(';', ', ')} (what cannot be ruled out)"
+    elif isinstance(task, Survival):
+        yield "Risk group", own["risk_group"]
+        yield "Risk score", shown(own["risk"])
+        for name in (name for name in own if name.startswith(SURVIVAL_AT)):
+            yield f"Chance of no event by {name.removeprefix(SURVIVAL_AT)}", _percent(own[name])
+    else:
+        yield "Estimate", shown(own["predicted"])
+
+
+def _evidence(explanation: Explanation) -> dict[str, Any]:
+    layer, views = shown_layers(explanation)[0], explanation.summary.views
+    are_tiles = any(view.tile for view in views)
+    top = explanation.top(layer.column, TOP_TILES if are_tiles else TOP)
+    try:
+        pictures = [(explanation.picture(row), layer.values[row]) for row in top]
+    except InputError as error:
+        say(f"No pictures of the top instances of {explanation.summary.id}: {error}.")
+        pictures = []
+    return {
+        "title": layer.title,
+        "unit": "tiles" if are_tiles else "cells",
+        "colours": [to_hex(own) for own in colour_scale(layer).to_rgba(np.linspace(layer.low, layer.high, 9))],
+        "slides": [_slide(explanation, view, layer) for view in views if view.tile],
+        "top": [(embedded_picture(picture, TILE_PX), value) for picture, value in pictures if picture],
+    }
+
+
+def _slide(explanation: Explanation, view: SlideView, layer: Layer) -> dict[str, str | None]:
+    assert view.bounds
+    width, height = (max(1, round(SLIDE_PX * side / max(view.bounds[2:]))) for side in view.bounds[2:])
+    thumbnail, mask = view.thumbnail(), mask_picture(view.features)
+    under = thumbnail.resize((width, height)) if thumbnail else Image.new("RGB", (width, height), "white")
+    beside = mask or thumbnail
+    return {
+        "id": view.id,
+        "mask": embedded_picture(beside, SLIDE_PX) if beside else None,
+        "caption": "tissue is outlined in blue, and ink in orange." if mask else "another tool chose its tiles.",
+        "heatmap": embedded_picture(overlay(explanation, view, layer, under), SLIDE_PX),
+    }

@@ -1,0 +1,88 @@
+"""What of a run may leave its hospital. Only what is named here is copied, so nothing added later can leak."""
+
+import json
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any, Literal, get_origin
+
+from safetensors.torch import save
+
+from slidemix.cohort.folds import Fold, Member
+from slidemix.config import Config
+from slidemix.learners.job import WEIGHTS, read_record, read_weights
+from slidemix.runs import package
+from slidemix.runs.record import FORMAT_VERSION, Record
+from slidemix.runs.run import SavedRun, member_path, ood_path
+from slidemix.runs.seen import Seen
+
+SHARED_FIELDS = (
+    *("fingerprint", "versions", "features", "tasks", "models", "training_patients", "columns", "encoder_revision"),
+    *("spec", "calibrations", "recalibration"),
+)
+# Besides numbers, switches and fixed words. These name columns, classes and models, and never a patient or a file.
+SHARED_TEXT_SETTINGS = (
+    *("label", "event", "event_value", "classes", "positive", "task", "covariates", "clinical", "fold_column"),
+    *("split_column", "id", "patient", "site", "horizon", "region_class", "exclude_class"),
+    *("model", "peaks", "recipe", "encoder", "revision", "kind", "icc_profile"),
+)
+SHARED_METRICS = ("headline", "cases", "patients", "pooled", "mean_over_folds")  # a site or a fold can be one patient
+
+
+def shared_record(record: Record, settings: type[Config]) -> Record:
+    """`settings` is the group of all settings. One that is withheld reads as if it had not been given."""
+    fields = settings.flat_fields()
+
+    def shared(name: str, value: Any) -> Any:
+        if name == "source":
+            return list(record.spec.sources)
+        is_word = get_origin(fields[name].annotation) is Literal
+        if isinstance(value, int | float) or is_word or name in SHARED_TEXT_SETTINGS:
+            return value
+        return type(value)() if isinstance(value, list | dict) else None
+
+    return Record(
+        **{name: getattr(record, name) for name in SHARED_FIELDS},
+        format_version=FORMAT_VERSION,
+        settings={name: shared(name, value) for name, value in record.settings.items() if name in fields},
+        inherited=Seen(incomplete=True),
+        folds=[_numbered(fold, number) for number, fold in enumerate(record.folds)],
+        cases=[],
+        files={},
+    )
+
+
+def _numbered(fold: Fold, number: int) -> Fold:
+    members = [Member(name=own.name, reported_as=str(number), seed=own.seed, validation=[]) for own in fold.members]
+    return Fold(repeat=fold.repeat, name=str(number), pool=[], test=[], members=members)
+
+
+def shared_metrics(metrics: Mapping[str, Any] | None) -> dict[str, Any]:
+    targets = (metrics or {"targets": {}})["targets"]
+    return {
+        "targets": {
+            label: {name: summary[name] for name in SHARED_METRICS if name in summary} | {"subgroups": {}}
+            for label, summary in targets.items()
+        }
+    }
+
+
+def write_package(path: Path, run: SavedRun, record: Record, metrics: Mapping[str, Any], card: str) -> None:
+    def files() -> Iterator[tuple[str, bytes]]:
+        yield package.CARD, card.encode()
+        yield package.RECORD, package.as_json(record.model_dump(mode="json"))
+        yield package.METRICS, package.as_json(metrics)
+        for fold in record.folds:
+            yield ood_path(Path(), fold).as_posix(), ood_path(run.home, fold).read_bytes()
+            for member in fold.members:
+                with run.reading(member_path(run.home, member)) as stored:
+                    state = _state_alone(stored)
+                yield member_path(Path(), member).as_posix(), state
+
+    assert run.detectors  # reading them refuses a damaged one
+    package.pack(path, files())
+
+
+def _state_alone(path: Path) -> bytes:
+    """Whatever the learner saved, without the history of its validation patients."""
+    state, record = read_weights(path), {"stamp": read_record(path)["stamp"]}
+    return save({WEIGHTS + name: value for name, value in state.items()}, {"record": json.dumps(record)})

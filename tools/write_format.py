@@ -1,0 +1,63 @@
+"""Writes the tiny runs, packages and feature files by which later releases test that this format still opens.
+
+python tools/write_format.py, once, when a format is released. All the slides and cells are generated.
+"""
+
+import shutil
+import sys
+from contextlib import chdir
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import h5py
+
+import slidemix
+from slidemix.runs.record import FORMAT_VERSION
+
+TESTS = Path(__file__).absolute().parents[1] / "tests"
+sys.path.append(str(TESTS))
+
+from generated import cell_cohort, slide_cohort  # noqa: E402
+
+NEUTRAL = "/data/generated"
+EXACT = {"precision": "float32", "workers": 1}
+TINY = EXACT | {"label": "diagnosis", "width": 16, "attention_width": 8, "epochs": 3, "seeds": 1, "folds": 2}
+
+
+def write(work: Path) -> None:
+    shutil.copytree(TESTS / "formats" / "1" / "encoder", "encoder")
+    encoder = {"encoder": "generated/tiny", "weights": work / "encoder"}
+    table = slide_cohort(Path("slides"), 8)
+    slidemix.run("slides", table, out="run", tile_px=64, **encoder, **TINY)
+    slidemix.tune("run/features", table, out="tuned", **TINY | {"model": "abmil"})
+    for name in ("run", "tuned"):
+        slidemix.package(name, out=f"{name}.slidemix")
+        predicted = slidemix.predict(name, "run/features", out=f"by-{name}", pages=False, **EXACT)
+        shutil.copy(predicted.path / "predictions.csv", f"{name}-predicts.csv")
+    cell_cohort(Path("smears"), 1)
+    shutil.copy(slidemix.embed("smears", out="embedded", **encoder, **EXACT).path / "Patient 0.h5", "cells.h5")
+    shutil.copy("slides/s0-1.tiff", ".")
+
+
+def keep(work: Path, out: Path) -> None:
+    """Without what can be made again, and without this machine's paths."""
+    left_out = ("slides", "smears", "embedded", "by-*", "base", "control", "figures", "masks", "report.*", "*.lock")
+    shutil.copytree(work, out, ignore=shutil.ignore_patterns(*left_out, "*.png", "*.geojson", "top"))
+    for folder in set(out.glob("*/explanations/*/")) - {out / "run" / "explanations" / "s0-1"}:
+        shutil.rmtree(folder)
+    for path in [*out.rglob("*.json"), *out.rglob("*.csv")]:
+        path.write_text(path.read_text().replace(str(work), NEUTRAL))
+    for path in out.rglob("*.h5"):
+        with h5py.File(work / path.relative_to(out)) as old, h5py.File(path, "w") as new:
+            for name in old:
+                old.copy(name, new)
+            new.attrs.update({**old.attrs, "origin": old.attrs["origin"].replace(str(work), NEUTRAL)})
+
+
+if __name__ == "__main__":
+    out = TESTS / "formats" / str(FORMAT_VERSION)
+    if out.exists():
+        sys.exit(f"{out} exists. The files of a released format are never written again.")
+    with TemporaryDirectory() as folder, chdir(folder):
+        write(Path.cwd())
+        keep(Path.cwd(), out)
