@@ -31,7 +31,7 @@ if TYPE_CHECKING:
 BUILT_WITH = ("slidemix", "openvino", "torch", "timm", "transformers")
 MOST_STREAMS = 8  # a core to itself is fastest, but each stream reads all the weights for every picture
 QUANTISED_TOGETHER = 64  # of a token's values, which share a scale found as the network runs
-FLAT_PX, FLAT_LEVELS, MOST_FLAT = 16, 16, 0.45
+SQUARE_PX, FLAT_LEVELS, PALE_LEVEL, MOST_GLASS = 16, 16, 205, 0.45
 
 
 def import_openvino() -> ModuleType:
@@ -136,7 +136,7 @@ class OpenVinoInt8(OpenVino):
 
     def _encode(self, picture: np.ndarray) -> np.ndarray:
         """Over bare glass a convolution makes the same rounding error everywhere, so that it does not average out."""
-        if self._for_glass and _flat_share(picture) > MOST_FLAT:
+        if self._for_glass and _glass_share(picture) > MOST_GLASS:
             return self._for_glass._encode(picture)
         return super()._encode(picture)
 
@@ -171,9 +171,9 @@ def _is_resnet(spec: EncoderSpec) -> bool:
     return (spec.architecture or "").startswith("resnet")
 
 
-def _flat_share(picture: np.ndarray) -> float:
-    """Of its small squares, those whose green hardly varies."""
-    count = len(picture) // FLAT_PX
-    rows = np.ascontiguousarray(picture[: count * FLAT_PX, : count * FLAT_PX, 1]).reshape(count, FLAT_PX, -1)
-    lowest, highest = (own.reshape(-1, FLAT_PX) for own in (rows.min(1), rows.max(1)))
-    return float(np.mean(highest.max(1) - lowest.min(1) < FLAT_LEVELS))
+def _glass_share(picture: np.ndarray) -> float:
+    """Of its small squares, those whose green is pale throughout or hardly varies."""
+    count = len(picture) // SQUARE_PX
+    rows = np.ascontiguousarray(picture[: count * SQUARE_PX, : count * SQUARE_PX, 1]).reshape(count, SQUARE_PX, -1)
+    lowest, highest = rows.min(1).reshape(-1, SQUARE_PX).min(1), rows.max(1).reshape(-1, SQUARE_PX).max(1)
+    return float(np.mean((highest - lowest < FLAT_LEVELS) | (lowest > PALE_LEVEL)))
