@@ -31,6 +31,7 @@ def scan(path, pixels, profile=None):
 
 def stained(stains=H_AND_E, seed=0, side=64):
     amounts = np.stack([tissue(side, side, (60, 0, 0), 2 * seed + i, grain=70)[..., 0] for i in (0, 1)], -1) / 100
+    amounts[:8] = 0
     return (240 * np.exp(-amounts @ stains)).round().astype(np.uint8)
 
 
@@ -102,6 +103,13 @@ def test_two_labs_stains_come_together_and_glass_is_left_alone(method):
     gap = np.abs(normalised(method, ours).astype(int) - normalised(method, theirs)).mean()
     assert gap < 0.3 * np.abs(ours.astype(int) - theirs).mean()
     assert fit_stain(method, [Image.fromarray(glass(64, 64))]) is None
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_a_lamps_tint_is_removed_and_glass_stays_white(method):
+    pixels = stained()
+    plain, tinted = (normalised(method, (pixels * gains).round().astype("u1")) for gains in (1, [1.03, 0.95, 0.82]))
+    assert np.abs(plain.astype(int) - tinted).mean() < 2 and np.abs(tinted[:8].astype(int) - 240).max() < 8
 
 
 def test_macenko_refuses_a_single_stain():

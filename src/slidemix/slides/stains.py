@@ -11,9 +11,12 @@ from torchstain.numpy.normalizers import NumpyMacenkoNormalizer
 from slidemix.errors import InputError
 from slidemix.slides.profiles import Recolouring
 
-Fit = list[list[float]]  # Macenko: each stain's optical density at its 99th percentile. Reinhard: CIELAB mean and sd.
+# Three rows. For Macenko, each dye's optical density at its 99th percentile; for Reinhard, the CIELAB mean and sd.
+# The last is the colour of the glass.
+Fit = list[list[float]]
 
 GLASS = 240  # as Macenko's method takes it
+DIMMEST_GLASS = 170  # so that tissue with no gaps in it is not taken for glass
 STAINED_BELOW = 205  # in some channel
 SAMPLED_SIDE, LEAST_PIXELS, TABLE_SIDE = 64, 100, 33
 MOST_GAIN = 3  # of a spread: a slide of one colour is not stretched into noise
@@ -44,7 +47,7 @@ def _macenko(colours: np.ndarray, own: np.ndarray, reference: np.ndarray) -> np.
 
 
 def _fit_reinhard(pixels: np.ndarray) -> np.ndarray:
-    lab = rgb2lab(pixels)
+    lab = rgb2lab(pixels / 255)
     return np.stack([lab.mean(0), lab.std(0)])
 
 
@@ -52,14 +55,15 @@ def _reinhard(colours: np.ndarray, own: np.ndarray, reference: np.ndarray) -> np
     gain = reference[1] / np.maximum(own[1], reference[1] / MOST_GAIN)
     lab = (rgb2lab(colours / 255) - own[0]) * gain + reference[0]
     lab[:, 2] = np.minimum(lab[:, 2], 200 * (lab[:, 0] + 16) / 116 - 1e-6)  # no colour is yellower
-    return 255 * lab2rgb(lab)
+    stained = np.clip((GLASS - colours.min(1, keepdims=True)) / (GLASS - STAINED_BELOW), 0, 1)  # or glass turns green
+    return stained * 255 * lab2rgb(lab) + (1 - stained) * colours
 
 
 @dataclass(frozen=True)
 class Method:
     fit: Callable[[np.ndarray], np.ndarray]
     change: Callable[[np.ndarray, np.ndarray, np.ndarray], np.ndarray]
-    references: dict[str, Fit]  # for slides and for cells. Stored runs rest on these numbers.
+    references: dict[str, list[list[float]]]  # for slides and for cells. Stored runs rest on these numbers.
 
 
 # Macenko's for slides is the one that torchstain and its predecessors use; the others are typical of public images.
@@ -67,10 +71,10 @@ METHODS = {
     "macenko": Method(
         _fit_macenko,
         _macenko,
-        {"slides": [[1.109, 1.419, 0.8], [0.223, 0.826, 0.575]], "cells": [[0.99, 1.79, 0.51], [0.25, 0.53, 0.52]]},
+        {"slides": [[1.109, 1.419, 0.8], [0.223, 0.826, 0.575]], "cells": [[1.0, 1.7, 0.36], [0.35, 0.62, 0.43]]},
     ),
     "reinhard": Method(
-        _fit_reinhard, _reinhard, {"slides": [[62, 27, -18], [15, 8, 8]], "cells": [[73, 14, 3], [19, 11, 16]]}
+        _fit_reinhard, _reinhard, {"slides": [[62, 27, -18], [15, 8, 8]], "cells": [[58, 22, -20], [13, 10, 15]]}
     ),
 }
 
@@ -79,12 +83,18 @@ def fit_stain(method: str, pictures: Sequence[Image.Image]) -> Fit | None:
     """None for bare glass, which has no stain to change."""
     thinned = [np.asarray(own.resize((SAMPLED_SIDE,) * 2, Image.Resampling.NEAREST)) for own in pictures]
     pixels = np.reshape(thinned, (-1, 3))
+    if not len(pixels):
+        return None
+    brightness = pixels.sum(1)
+    glass = np.maximum(np.median(pixels[brightness >= np.percentile(brightness, 95)], axis=0), DIMMEST_GLASS)
+    pixels = pixels * (GLASS / glass)
     pixels = pixels[pixels.min(1) < STAINED_BELOW]
     if len(pixels) < LEAST_PIXELS:
         return None
-    return METHODS[method].fit(pixels).round(4).tolist()
+    return np.vstack([METHODS[method].fit(pixels), glass]).round(4).tolist()
 
 
 def normaliser(method: str, own: Fit, kind: str) -> Recolouring:
-    chosen = METHODS[method]
-    return colour_table(lambda colours: chosen.change(colours, np.array(own), np.array(chosen.references[kind])))
+    """The glass is made white first, since a lamp's tint is no stain."""
+    chosen, fit, glass = METHODS[method], np.array(own[:2]), np.array(own[2])
+    return colour_table(lambda colours: chosen.change(colours * GLASS / glass, fit, np.array(chosen.references[kind])))
