@@ -70,12 +70,12 @@ def overlapping(tmp_path_factory):
     return folder / "f", table, slidemix.train(folder / "f", table[:24], out=folder / "base", **options), options
 
 
-def test_tuning_stops_and_calibrates_only_on_patients_whom_its_base_was_not_trained_on(overlapping, tmp_path):
+def test_tuning_stops_and_calibrates_only_on_patients_whom_its_base_never_saw(overlapping, tmp_path):
     folder, table, base, options = overlapping
     renamed = table.assign(patient="other " + table["patient"], split=["train"] * 60 + ["test"] * 12)
     tuned = slidemix.tune(folder, renamed, base=base.path, split_column="split", out=tmp_path, **options)
     learned = [
-        (base.learner(member).model.centre, {base.record.cases[row].files[0] for row in fold.train(member)})
+        (base.learner(member).model.centre, {base.record.cases[row].files[0] for row in fold.pool})
         for fold in base.record.folds
         for member in fold.members
     ]

@@ -147,6 +147,17 @@ def test_someones_figure_is_kept_when_a_report_comes_to_need_its_name(run):
     }
 
 
+@pytest.mark.parametrize("command", ["report", "train"])
+def test_someones_workbook_beside_a_report_of_format_1_is_kept(command, features, tmp_path):
+    run = shutil.copytree(FORMAT_1 / "run", tmp_path / "old")
+    for name in ("report.html", "report.xlsx"):
+        (run / name).write_text("earlier")
+    if command == "train":
+        slidemix.train(features.input, features.table, out=run, overwrite=True, **PROBE)
+    slidemix.report(run)
+    assert [path.read_text() for path in run.glob("report-yours-*")] == ["earlier"]
+
+
 @pytest.mark.parametrize("says_which_run", [True, False], ids=["current", "format 1"])
 def test_explanations_by_an_earlier_model_are_not_current(features, run, tmp_path, says_which_run):
     out = slidemix.explain(run, features.input / "P01-0.h5", out=tmp_path / "out").path

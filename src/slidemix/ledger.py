@@ -46,11 +46,22 @@ def remove_written(folder: Path) -> None:
 def reserve(folder: Path, names: Collection[str]) -> None:
     """List these files as ours, before they are written. Someone's own file of such a name is kept under another."""
     ours = _written(folder) - {LEDGER}
-    for path in (folder / name for name in set(names) - ours if (folder / name).exists()):
+    for name in set(names) - ours:
+        _keep_aside(folder / name)
+    write_json(folder / LEDGER, sorted({*names, *ours}))
+
+
+def spare_own_workbook(folder: Path) -> None:
+    """Format 1 wrote no workbook and no ledger, so a report.xlsx beside its report is someone's own."""
+    if (folder / "report.html").exists() and not (folder / "figures" / LEDGER).exists():
+        _keep_aside(folder / "report.xlsx")
+
+
+def _keep_aside(path: Path) -> None:
+    if path.exists():
         others = (path.with_stem(f"{path.stem}-yours-{number}") for number in count(1))
         kept = path.rename(next(other for other in others if not other.exists()))
         say(f"slidemix did not write {path}, and needs its name. It is now {kept.name}.")
-    write_json(folder / LEDGER, sorted({*names, *ours}))
 
 
 @contextmanager

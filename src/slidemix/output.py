@@ -13,7 +13,7 @@ from filelock import FileLock, Timeout
 
 from slidemix.errors import SlidemixError, some
 from slidemix.files import FEATURE_FOLDER, MARKER, PARTIAL, read_json, write_json
-from slidemix.ledger import move_files, remove_empty_folders, remove_written
+from slidemix.ledger import move_files, remove_empty_folders, remove_written, spare_own_workbook
 from slidemix.progress import say
 
 LOCK, STAGING, SCRATCH = ".slidemix.lock", ".staging", ".scratch"
@@ -95,7 +95,8 @@ class Folder:
 
     def _remove_results(self, home: Path) -> None:
         """The subfolders go first: what format 1 wrote into them is told by its run.json."""
-        names = RESULTS[self.kind]
+        if "report.xlsx" in (names := RESULTS[self.kind]):
+            spare_own_workbook(home)
         for folder in home.glob("explanations/*/") if "explanations/" in names else ():
             remove_written(folder)
         for name in sorted(names, key=lambda name: not name.endswith("/")):

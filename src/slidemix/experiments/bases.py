@@ -51,6 +51,7 @@ def find_bases(base: Path, study: Study, settings: Settings) -> tuple[Bases, Stu
 
     seen = [rows_of(fold.pool) for fold, _ in offers]
     trained_on = {m.name: met and rows_of(fold.train(m)) for (fold, m), met in zip(offers, seen, strict=True)}
+    ever_seen = {member.name: rows for (_, member), rows in zip(offers, seen, strict=True)}
     chosen, used, folds = {}, set(), []
     part, spec = tuned_part(run.record.spec)
     for fold in study.folds:
@@ -60,7 +61,7 @@ def find_bases(base: Path, study: Study, settings: Settings) -> tuple[Bases, Stu
             source_fold, source = min(clean, key=lambda own: len(trained_on[own[1].name] & {*member.validation}))
             with run.reading(member_path(run.home, source)) as path:
                 chosen[member.name] = Base(read_record(path)["stamp"], partial(read_weights, path, part))
-            members.append(_validated_outside(trained_on[source.name], member, fold, study))
+            members.append(_validated_honestly(ever_seen[source.name], trained_on[source.name], member, fold, study))
             used.update(source_fold.pool)
         folds.append(fold.model_copy(update={"members": members}))
     tuned = {"outputs": study.tasks.outputs, "base_outputs": run.tasks.outputs, "tuning": settings.cls_tuning}
@@ -80,19 +81,29 @@ def _not_seen_by(fold: Fold, offers: list[Offer], seen: list[set[int]], study: S
     return [offer for offer, rows in zip(offers, tested, strict=True) if not rows]
 
 
-def _validated_outside(trained_on: set[int], member: Member, fold: Fold, study: Study) -> Member:
-    """A base is too sure of its own training patients, so they may neither stop nor calibrate what is tuned from it."""
-    if trained_on.isdisjoint(member.validation):
+def _validated_honestly(seen: set[int], trained_on: set[int], member: Member, fold: Fold, study: Study) -> Member:
+    """A base is too sure of its own training patients, so they may neither stop nor calibrate what is tuned from it.
+
+    Those that it only stopped on serve where there are too few others, as on the base's own folds.
+    """
+    for barred in (seen, trained_on):
+        if validated := _validated_outside(barred, member, fold, study):
+            return validated
+    available = len({study.cases[row].group for row in fold.pool if row not in trained_on})
+    raise SlidemixError(
+        f"The base was trained on all but {available} of the training patients of fold {fold.name}, which leaves too "
+        "few to stop and calibrate on. Use a base from other patients or on the same folds, or leave out --base."
+    )
+
+
+def _validated_outside(barred: set[int], member: Member, fold: Fold, study: Study) -> Member | None:
+    if barred.isdisjoint(member.validation):
         return member
-    unseen = [row for row in fold.pool if row not in trained_on]
+    unseen = [row for row in fold.pool if row not in barred]
     needed = min(LEAST_VALIDATION_PATIENTS, len({study.cases[row].group for row in member.validation}) - 1)
     available = len({study.cases[row].group for row in unseen})
     if available < max(needed, 1) or len(set(study.strata[unseen])) < min(2, len(set(study.strata[fold.pool]))):
-        raise SlidemixError(
-            f"The base was trained on all but {available} of the training patients of fold {fold.name}, which leaves "
-            "too few to stop and calibrate on. Use a base from other patients or on the same folds, or leave out "
-            "--base."
-        )
+        return None
     count = max(1, len(unseen) // len(member.validation))
     parts = stratified_group_split(study.cases, study.strata, unseen, count, [fold.members[0].seed])
     return member.model_copy(update={"validation": parts[fold.members.index(member) % len(parts)]})
