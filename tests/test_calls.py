@@ -1,5 +1,7 @@
 """Prediction sets, thresholds, the positive class, and groups of patients that lack a class."""
 
+import re
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -107,6 +109,18 @@ def test_without_a_positive_class_figures_go_by_name():
         assert found[f"sensitivity_{name}"] == pytest.approx(
             (table.query("label == @name")["predicted"] == name).mean()
         )
+
+
+def test_without_a_positive_class_nothing_shown_is_called_plain_sensitivity(tmp_path, cli):
+    feature_cohort(tmp_path / "f", 12, classes=("MSS", "MSI")).to_csv(tmp_path / "t.csv", index=False)
+    options = ["--label", "diagnosis", "--model", "linear-probe", "--folds", "2", "--seeds", "1"]
+    status, said = cli("train", tmp_path / "f", tmp_path / "t.csv", "--out", tmp_path / "run", *options)
+    assert status == 0 and "Sensitivity for MSI" in said and "Sensitivity for MSS" in said
+    pages = [path.read_text() for path in (tmp_path / "run" / "report.html", *tmp_path.glob("run/figures/*.svg"))]
+    assert not any(re.search(r"(?i)sensitivity(?! for )|specificity", text) for text in (said, *pages))
+    with pytest.raises(SlidemixError, match=r"--metric ppv needs to know.*--positive"):
+        models = {"model": ["mean", "max"], "metric": "ppv", "folds": 2}
+        slidemix.compare(tmp_path / "f", tmp_path / "t.csv", label="diagnosis", out=tmp_path / "compared", **models)
 
 
 def test_no_figure_over_the_classes_is_given_where_one_is_lacking():
