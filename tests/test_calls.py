@@ -50,6 +50,15 @@ def test_a_class_with_too_few_patients_is_never_ruled_out():
     assert set(sets) == {"no;yes", "yes"}
 
 
+def test_a_patients_slides_count_once_towards_a_promise_of_coverage():
+    task, (targets, p) = Classification(label="y", classes=["no", "yes"]), cohort(np.random.default_rng(0), [50, 8], 1)
+    once = task.calibrate(p, targets, task.fit(targets), TaskConfig())
+    slides = np.repeat(np.arange(58), 4)
+    copies = task.calibrate(p[slides], targets[slides], task.fit(targets), TaskConfig(), slides)
+    assert copies.plausible_from[1] == 0 < copies.plausible_from[0]
+    assert np.array_equal(*(task.calibrated(p, own)[:, 0] >= own.plausible_from[0] for own in (once, copies)))
+
+
 def test_a_stored_cut_for_all_classes_and_a_stored_threshold_decide_as_they_did():
     stored = Calibration.model_validate({"prior": [0.8, 0.2], "plausible_from": 0.25, "threshold": 0.4})
     p = np.array([0.1, 0.3, 0.5, 0.9])

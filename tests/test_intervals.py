@@ -116,3 +116,9 @@ def test_a_comparison_adjusts_for_several_models():
     compared = compare_predictions({"y": TASK}, {"y": tables}, "accuracy").query("headline")
     assert compared["verdict"].tolist() == ["baseline", "no measurable difference", "worse", "worse"]
     assert compared["p_holm"][1:].tolist() == pytest.approx(multipletests(compared["p"][1:], method="holm")[1])
+
+
+def test_a_comparison_pools_folds_that_each_lack_a_class():
+    tables = {str(wrong): with_errors(40, range(wrong)).assign(fold=np.arange(40) % 2) for wrong in (0, 16)}
+    compared = compare_predictions({"y": TASK}, {"y": tables}, None).query("headline")
+    assert compared["mean"].tolist() == pytest.approx([1, 0.6]) and compared["verdict"].iloc[1] == "worse"

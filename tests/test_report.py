@@ -15,6 +15,7 @@ import slidemix
 from slidemix import SlidemixError
 from slidemix.evaluation.curves import mean_roc, net_benefit
 from slidemix.reporting.class_names import display_names
+from slidemix.reporting.cohorts import Cohort
 from slidemix.reporting.report import write_report
 from slidemix.tasks.classification import Classification
 from slidemix.tasks.targets import Tasks
@@ -156,3 +157,11 @@ def test_net_benefit_and_the_mean_roc_curve_have_their_textbook_values():
     x, y = mean_roc([(positive, p), (~positive, p**2 % 0.3)])
     areas = roc_auc_score(positive, p), roc_auc_score(~positive, p**2 % 0.3)
     assert np.trapezoid(y, x) == pytest.approx(np.mean(areas))
+
+
+def test_an_earlier_releases_folder_of_predictions_is_reported_too(paper, tmp_path):
+    folder = shutil.copytree(paper.scored.path, tmp_path / "scored")
+    (folder / "cases.json").unlink()
+    summary = Cohort.load(folder).metrics["targets"]["diagnosis"]
+    assert summary["pooled"] == paper.scored.metrics["targets"]["diagnosis"]["pooled"]
+    assert "An earlier slidemix wrote this folder" in slidemix.report(folder).read_text()

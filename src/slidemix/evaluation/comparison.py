@@ -37,11 +37,11 @@ def compare_predictions(
     bootstrap = Bootstrap(group for own in predictions.values() for table in own.values() for group in table["group"])
     rows, headlines, directions = [], [], set()
     for name, task in tasks.items():
-        task = task.without(task.lacking(next(iter(predictions[name].values()))))
-        draws = {
-            model: bootstrap.draws(task, split_by(table, ["repeat", "fold"]))
-            for model, table in predictions[name].items()
-        }
+        first = next(iter(predictions[name].values()))
+        task, parts = task.without(task.lacking(first)), ["repeat", "fold"]
+        if all(map(task.lacking, split_by(first, parts))):  # as when each held-out site has one diagnosis
+            parts = ["repeat"]
+        draws = {model: bootstrap.draws(task, split_by(table, parts)) for model, table in predictions[name].items()}
         baseline = next(iter(draws.values()))
         headline = metric if metric in baseline else "balanced_accuracy" if task.outputs > 2 else task.headline
         directions.add(headline.startswith(LOWER_IS_BETTER))

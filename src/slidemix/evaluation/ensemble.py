@@ -41,6 +41,7 @@ class FoldEnsemble:
         validations: Sequence[tuple[list[int], np.ndarray]],
         targets: np.ndarray,
         config: TaskConfig,
+        patients: np.ndarray | None = None,
     ) -> "FoldEnsemble":
         """`validations` holds, for each model, rows that it did not train on and its logits for them."""
         rows = np.concatenate([own for own, _ in validations])
@@ -48,9 +49,13 @@ class FoldEnsemble:
         calibrations = []
         for i, (task, own) in enumerate(zip(tasks, stats, strict=True)):
             per_case = pd.DataFrame(estimates[i], rows)[known(targets[rows], i)].groupby(level=0).mean()
-            truth = targets[per_case.index.to_numpy(), i]
-            uncalibrated = Calibration(prior=own.prior)
-            calibrations.append(task.calibrate(per_case.to_numpy(), truth, own, config) if len(truth) else uncalibrated)
+            at = per_case.index.to_numpy()
+            whose = None if patients is None else patients[at]
+            calibrations.append(
+                task.calibrate(per_case.to_numpy(), targets[at, i], own, config, whose)
+                if len(at)
+                else Calibration(prior=own.prior)
+            )
         return cls(tasks, calibrations)
 
     def predict(self, rows: Sequence[int], logits: Sequence[np.ndarray], ood_scores: np.ndarray) -> FoldPrediction:

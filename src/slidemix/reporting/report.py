@@ -49,7 +49,7 @@ def blocks_of(report: Report) -> list[Block]:
 def write_report(folder: Path) -> Path:
     """At the end of another command: with the choices that `publish_report` last had, or else plain."""
     if (folder / CHOICES).exists():
-        with suppress(SlidemixError):  # a cohort that stood beside it has gone, or was scored anew
+        with suppress(SlidemixError, ValueError):  # a cohort that stood beside it has gone, or was scored anew
             return publish_report(folder, ReportConfig.model_validate(read_json(folder / CHOICES)))
     return _write(Report.of(folder, ReportConfig()))
 

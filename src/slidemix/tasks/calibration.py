@@ -34,10 +34,13 @@ def fit_rescaling(p: np.ndarray, labels: np.ndarray, shares: np.ndarray) -> tupl
     return float(best[0]), best[1:]
 
 
-def lower_bound(scores: np.ndarray, share: float) -> float:
-    """The conformal cut that a new score reaches with probability `share`; 0 if there are too few to tell."""
-    rank = floor((len(scores) + 1) * (1 - share) + 1e-9)
-    return float(np.sort(scores)[rank - 1]) if rank else 0.0
+def lower_bound(scores: np.ndarray, share: float, patients: int) -> float:
+    """The conformal cut that a new score reaches with probability `share`; 0 if there are too few to tell.
+
+    A patient's slides score alike, so the rank is counted in patients.
+    """
+    rank = floor((patients + 1) * (1 - share) + 1e-9)
+    return float(np.sort(scores)[rank * len(scores) // patients - 1]) if rank else 0.0
 
 
 def patients_needed(share: float) -> int:

@@ -88,7 +88,12 @@ class Classification(Task):
             )
 
     def calibrate(
-        self, estimates: np.ndarray, targets: np.ndarray, stats: TargetStats, config: TaskConfig
+        self,
+        estimates: np.ndarray,
+        targets: np.ndarray,
+        stats: TargetStats,
+        config: TaskConfig,
+        patients: np.ndarray | None = None,
     ) -> Calibration:
         self.check_calibration(targets, config)
         labels = self.strata(targets)
@@ -97,12 +102,16 @@ class Classification(Task):
             prior=stats.prior, slope=slope, offsets=offsets.tolist(), calibration_patients=len(labels)
         )
         p = self.calibrated(estimates, calibration)
-        own = [p[labels == c, c] for c in range(self.outputs)]
-        calibration.plausible_from = [lower_bound(scores, config.coverage) for scores in own]
+        whose = np.arange(len(labels)) if patients is None else patients
+
+        def cut(c: int, share: float) -> float:
+            return lower_bound(p[labels == c, c], share, len(set(whose[labels == c])))
+
+        calibration.plausible_from = [cut(c, config.coverage) for c in range(self.outputs)]
         if config.sensitivity and self.outputs == 2:
             # The default rule calls a class from its training share upwards. Whoever it finds is still found.
             by_default = stats.prior[self.focus] * (1 - 1e-9)
-            calibration.threshold = min(lower_bound(own[self.focus], config.sensitivity), by_default)
+            calibration.threshold = min(cut(self.focus, config.sensitivity), by_default)
             calibration.threshold_class = self.focus
         return calibration
 

@@ -78,7 +78,12 @@ class Survival(Task):
             )
 
     def calibrate(
-        self, estimates: np.ndarray, targets: np.ndarray, stats: TargetStats, config: TaskConfig
+        self,
+        estimates: np.ndarray,
+        targets: np.ndarray,
+        stats: TargetStats,
+        config: TaskConfig,
+        patients: np.ndarray | None = None,
     ) -> Calibration:
         self.check_calibration(targets, config)
         calibration = Calibration(

@@ -94,9 +94,14 @@ class Task(BaseModel, ABC):
         return
 
     def calibrate(
-        self, estimates: np.ndarray, targets: np.ndarray, stats: TargetStats, config: TaskConfig
+        self,
+        estimates: np.ndarray,
+        targets: np.ndarray,
+        stats: TargetStats,
+        config: TaskConfig,
+        patients: np.ndarray | None = None,
     ) -> Calibration:
-        """Learn from estimates for patients whom the estimating models did not train on."""
+        """Learn from estimates for cases that their models did not train on. `patients` says whose each is."""
         return Calibration(prior=stats.prior)
 
     def calibrated(self, estimates: np.ndarray, calibration: Calibration) -> np.ndarray:

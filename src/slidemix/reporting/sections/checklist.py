@@ -81,6 +81,7 @@ def _answers(report: Report) -> dict[str, str]:
 def _results(report: Report) -> dict[str, str]:
     scored = [(cohort, task, summary) for cohort in report.cohorts for task, summary in cohort.targets]
     external = [own for own in report.cohorts if not own.record and len(own.unseen)]
+    updated = [f"“{own.title}”" for own in report.cohorts if own.about.recalibration]
 
     def each(say: Callable[[AnyTask, Summary], str]) -> str:
         return " ".join(
@@ -92,6 +93,8 @@ def _results(report: Report) -> dict[str, str]:
             f"In “{own.title}”, {own.unseen['unfamiliar'].mean():.0%} of the cases are out of distribution."
             for own in external
         ),
+        "12f": "Probabilities, thresholds and sets were refitted without retraining. See Methods." * bool(updated),
+        "24": f"The results for {listed(updated)} are those of the recalibrated model." if updated else "",
         "20a": "See the flow diagram under Patients.",
         "20b": "See the table of characteristics under Patients.",
         "20c": "The table of characteristics has each cohort." if report.others and report.cohort.record else "",

@@ -72,6 +72,8 @@ def _joint_table(report: Report, task: AnyTask, scored: Scored) -> Table:
             ]
             rows.append([f"Hazard ratio per standard deviation of the cohort's risks{how}", *cells])
     rows.append(["Share out of distribution", *(float(own.scored(task)["unfamiliar"].mean()) for own, _ in scored)])
+    if any(refits := [own.about.recalibration for own, _ in scored]):
+        rows.append(["Patients on whom it was recalibrated", *(own.patients if own else "none" for own in refits)])
     caption = f"Performance on {task.label} in each cohort, with 95% intervals."
     if report.cohort.record:
         caption += " An internal case is predicted by the models that held it out, and an external one by all of them."
