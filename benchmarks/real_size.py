@@ -100,9 +100,8 @@ def whole_bags(bench: Bench) -> None:
     rows = []
     for name, most in (("256 tiles", 256), ("whole bags", 0)):
         flags = "--model", "moa-abmil", "--seeds", 1, "--step-instances", most
-        used, auroc = _train(bench, "large-subtype", *flags, out=f"step-{most}")
-        rows.append([name, f"{used.seconds:.0f}", auroc])
-    show(["A step sees", "Seconds", "AUROC"], rows)
+        rows.append([name, _train(bench, "large-subtype", *flags, out=f"step-{most}")[1]])
+    show(["A step sees", "AUROC"], rows)
 
 
 def growth(bench: Bench) -> None:
