@@ -90,4 +90,8 @@ def test_copies_stay_in_one_fold_but_nearly_empty_slides_are_not_copies(tmp_path
     table = pd.DataFrame({"patient": [f"P{i}" for i in range(40)], "y": np.arange(40) % 2})
     np.savez(tmp_path / "v.npz", **dict(zip(table["patient"], x, strict=True)))
     cases = study_of_features(tmp_path / "v.npz", table, tmp_path, label="y").cases
-    assert {case.id: case.group for case in cases if case.group != case.id} == {"P21": "P20", "P31": "P30", "P32": "P30"}
+    assert {case.id: case.group for case in cases if case.group != case.id} == {
+        "P21": "P20",
+        "P31": "P30",
+        "P32": "P30",
+    }

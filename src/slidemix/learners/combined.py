@@ -40,7 +40,8 @@ def _between_inputs(inputs: list[str], logits: np.ndarray, held_out: HeldOut) ->
     images, shares = np.array(inputs) != CLINICAL, np.ones(len(inputs))
     if (sources := images.sum() - 1) > 0:
         start = np.where(np.array(inputs)[images] == JOINT, 0.5, 0.5 / sources)
-        shares[images], _ = held_out.fit(logits[:, images], start, SOURCE_PRIOR)
+        start *= np.exp(-np.square(held_out.lags(logits[:, images].swapaxes(0, 1))) / 2)  # as between learners
+        shares[images], _ = held_out.fit(logits[:, images], start / start.sum(), SOURCE_PRIOR)
     groups = np.array([group for group in (images, ~images) if group.any()]) * shares
     weights, bias = held_out.fit(groups @ logits, np.ones(len(groups)), INPUT_PRIOR)
     return weights @ groups, bias

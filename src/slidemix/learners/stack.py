@@ -106,17 +106,21 @@ class Stack(Learner):
 
     @classmethod
     def title(cls, settings: Mapping[str, Any]) -> str:
-        *others, last = (f"a {learner_class(name).title({**settings, 'model': name})}" for name in PARTS)
+        *others, last = (f"a {learner_class(name).title({**settings, 'model': name})}" for name in _used(settings))
         return f"stack of {', '.join(others)} and {last}"
 
     @classmethod
     def methods(cls, settings: Mapping[str, Any], tasks: Tasks) -> str:
-        said = [learner_class(name).methods({**settings, "model": name}, tasks) for name in PARTS]
+        said = [learner_class(name).methods({**settings, "model": name}, tasks) for name in _used(settings)]
         joined = (
             "Their logits were added under non-negative weights, shrunk towards equal and fitted on held-out "
             "predictions for the fold's training patients."
         )
         return " ".join([*said, joined])
+
+
+def _used(settings: Mapping[str, Any]) -> Sequence[str]:
+    return FOR_ONE_VECTOR if settings.get("one_vector") else PARTS
 
 
 def weighted(parts: Mapping[str, np.ndarray], weights: np.ndarray, bias: np.ndarray) -> np.ndarray:

@@ -1,5 +1,6 @@
 """Weights for several sets of logits, from cases that none of them was trained on."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -51,19 +52,23 @@ class HeldOut:
         best = minimize(objective, prior.numpy(), jac=True, bounds=bounds, options={"ftol": 1e-7}).x
         return best[:count], best[count:]
 
+    def lags(self, logits: Iterable[np.ndarray]) -> np.ndarray:
+        """How far the loss of each set of n × outputs logits lies behind the best, in paired standard errors."""
+        losses = [self._loss(torch.tensor(own[self._known])).numpy() for own in logits]
+        gaps = np.array(losses) - min(losses, key=np.sum)
+        return gaps.sum(1) / np.sqrt(np.maximum(np.square(gaps).sum(1), 1e-12))
+
     def weigh(self, logits: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """As `fit`, with little freedom, so that sixty patients are not overfitted.
 
         Each learner is scaled by how far it can be believed, which quietens one that knows nothing. They then share
         the say equally, but for paired gaps in their losses that chance would hardly give. The joint fit starts there.
         """
-        slopes, losses = [], []
+        slopes, scaled = [], []
         for own in logits.transpose(1, 0, 2):
             [slope], bias = self.fit(own[:, None], np.ones(1), SLOPE_PRIOR, LEAST_SLOPE)
             slopes.append(slope)
-            losses.append(self._loss(torch.tensor(slope * own[self._known] + bias)).numpy())
-        gaps = np.array(losses) - min(losses, key=np.sum)
-        z_squared = gaps.sum(1) ** 2 / np.maximum(np.square(gaps).sum(1), 1e-12)
-        start = softmax(-z_squared / 2)
+            scaled.append(slope * own + bias)
+        start = softmax(-np.square(self.lags(scaled)) / 2)
         weights, bias = self.fit(logits * np.array(slopes)[:, None], start, START_PRIOR)
         return weights * slopes, bias

@@ -21,7 +21,18 @@ SHARED_FIELDS = (
 )
 # Besides numbers, switches and fixed words. These name columns, classes and models, and never a patient or a file.
 SHARED_TEXT_SETTINGS = (
-    *("label", "event", "event_value", "classes", "positive", "task", "covariates", "clinical", "fold_column"),
+    *(
+        "label",
+        "event",
+        "event_value",
+        "classes",
+        "positive",
+        "task",
+        "covariates",
+        "clinical",
+        "source",
+        "fold_column",
+    ),
     *("split_column", "id", "patient", "site", "horizon", "region_class", "exclude_class"),
     *("model", "peaks", "recipe", "encoder", "revision", "kind", "icc_profile"),
 )
@@ -43,7 +54,8 @@ def shared_record(record: Record, settings: type[Config]) -> Record:
     return Record(
         **{name: getattr(record, name) for name in SHARED_FIELDS},
         format_version=FORMAT_VERSION,
-        settings={name: shared(name, value) for name, value in record.settings.items() if name in fields},
+        settings={name: shared(name, value) for name, value in record.settings.items() if name in fields}
+        | {"one_vector": record.spec.one_vector},
         inherited=Seen(incomplete=True),
         folds=[_numbered(fold, number) for number, fold in enumerate(record.folds)],
         cases=[],
