@@ -138,12 +138,12 @@ def test_overwriting_deletes_only_what_slidemix_wrote(earlier, features, run, tm
 
 
 def test_someones_figure_is_kept_when_a_report_comes_to_need_its_name(run):
-    (run / "figures" / "roc.pdf").write_text("mine")
+    (run / "figures" / "volcano.pdf").write_text("mine")
     with rewriting(run / "figures") as draft:
-        (draft / "roc.pdf").write_text("new")
+        (draft / "volcano.pdf").write_text("new")
     assert {path.name: path.read_text() for path in run.glob("figures/[!.]*")} == {
-        "roc-yours-1.pdf": "mine",
-        "roc.pdf": "new",
+        "volcano-yours-1.pdf": "mine",
+        "volcano.pdf": "new",
     }
 
 
