@@ -13,6 +13,7 @@ nav:
       - inputs.md
       - tables.md
       - slides.md
+      - regions.md
       - encoders.md
       - other-tools.md
       - models.md

@@ -1,9 +1,12 @@
 """Generated cohorts, slides and cells with planted answers."""
 
+import json
+
 import h5py
 import numpy as np
 import pandas as pd
 from PIL import Image, ImageDraw
+from shapely.geometry import mapping
 
 from slidemix.demo_cohort import write_pyramid
 from slidemix.features.reading import read_file
@@ -94,3 +97,14 @@ def network(run, member):
     """The torch module of one of a run's models: in a stack, its mixture."""
     learner = run.learner(member)
     return (learner.parts["moa-abmil"] if hasattr(learner, "parts") else learner).model
+
+
+def feature(area, name=None, **properties):
+    classed = {"classification": {"name": name, "color": [200, 0, 0]}} if name else {}
+    return {"type": "Feature", "geometry": mapping(area), "properties": classed | properties}
+
+
+def qupath(path, *features):
+    path.parent.mkdir(exist_ok=True)
+    path.write_text(json.dumps({"type": "FeatureCollection", "features": features}))
+    return path

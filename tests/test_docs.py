@@ -10,6 +10,7 @@ import pandas as pd
 import pytest
 import timm
 from safetensors.torch import save_file
+from shapely import box
 
 from slidemix import train
 from slidemix.encoders.catalogue import DEFAULT_ENCODERS
@@ -19,7 +20,7 @@ from slidemix.learners.config import RECIPES
 from slidemix.registry import ENCODERS
 from slidemix.viewer.server import Viewer
 
-from generated import QUICK, cell_cohort, feature_cohort, tissue, write_bag, write_pyramid
+from generated import QUICK, cell_cohort, feature, feature_cohort, qupath, tissue, write_bag, write_pyramid
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
@@ -40,6 +41,8 @@ def inputs(tmp_path_factory):
     folder = tmp_path_factory.mktemp("manual")
     for i in range(8):
         write_pyramid(folder / "slides" / f"S{i}.tiff", tissue(256, 512, seed=i), 0.5)
+    for name in (*(f"S{i}" for i in range(8)), "new-slide"):
+        qupath(folder / "drawings" / f"{name}.geojson", feature(box(0, 0, 256, 256), "Tumor"))
     write_pyramid(folder / "new-slide.svs", tissue(256, 512, seed=8), 0.5)
     slides = pd.DataFrame({"slide": [f"S{i}" for i in range(8)], "diagnosis": ["normal", "tumour"] * 4})
     slides.assign(patient=range(8), hospital=np.repeat(["North", "South"], 4)).to_excel(

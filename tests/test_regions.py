@@ -4,24 +4,14 @@ import json
 
 import pytest
 import shapely
-from shapely.geometry import mapping
 
 from slidemix.errors import InputError
 from slidemix.slides.regions import read_regions
 
+from generated import feature, qupath
+
 TUMOUR = shapely.box(100, 100, 500, 400).difference(shapely.box(200, 200, 300, 300)).union(shapely.box(700, 0, 800, 50))
 STROMA = shapely.box(0, 500, 300, 600)
-
-
-def feature(area, name=None, **properties):
-    classed = {"classification": {"name": name, "color": [200, 0, 0]}} if name else {}
-    return {"type": "Feature", "geometry": mapping(area), "properties": classed | properties}
-
-
-def qupath(path, *features):
-    path.parent.mkdir(exist_ok=True)
-    path.write_text(json.dumps({"type": "FeatureCollection", "features": features}))
-    return path
 
 
 def vertices(tag, points):

@@ -19,7 +19,7 @@ from slidemix.progress import say
 LOCK, STAGING, SCRATCH = ".slidemix.lock", ".staging", ".scratch"
 # What a change of settings or inputs outdates. Features and models carry their own fingerprints.
 _REPORT = ("report.html", "report.xlsx", "report.json", "figures/")
-_SCORED = (*_REPORT, "metrics.json", "inputs.csv", "predictions.csv", "explanations/")
+_SCORED = ("regions.json", *_REPORT, "metrics.json", "inputs.csv", "predictions.csv", "explanations/")
 _PREDICTED = (*_SCORED, "model.json", "cases.json", "shift.json")
 RESULTS: Mapping[str, tuple[str, ...]] = {  # by the kind of folder. People keep files of their own in the subfolders
     "run": (
@@ -158,7 +158,7 @@ def _refuse_foreign(path: Path, kind: str, overwrite: bool) -> None:
             raise SlidemixError(f"{path} holds a slidemix {held}, not a {kind}. Choose a new --out.")
         return
     # Feature files say for themselves who made them, and a run may start from features put there for it.
-    own = ("*.h5", "inputs.csv", "masks") if kind == FEATURE_FOLDER else ("features",)
+    own = ("*.h5", "inputs.csv", "masks", "tiles") if kind == FEATURE_FOLDER else ("features",)
     foreign = [entry.name for entry in visible if not any(map(entry.match, own))]
     if kind == "run" and {"run.json", "models"} <= set(foreign):
         return

@@ -26,11 +26,11 @@ from slidemix.experiments.config import (
     RobustnessConfig,
 )
 from slidemix.explanations.config import PictureConfig
-from slidemix.extraction.config import EmbeddingConfig, PreparationConfig
+from slidemix.extraction.config import EmbeddingConfig, PreparationConfig, TileExportConfig
 from slidemix.learners.config import FROZEN_RECIPES, RECIPES, TrainingConfig
 from slidemix.models.config import AggregatorConfig, GateConfig, MixtureConfig, ModelConfig, TuningConfig
 from slidemix.reporting.config import PageConfig, ReportConfig
-from slidemix.slides.config import ImageConfig, TilingConfig
+from slidemix.slides.config import ImageConfig, RegionConfig, TilingConfig
 from slidemix.study.config import InputsConfig, StudyConfig
 from slidemix.tasks.config import SurvivalConfig, TaskConfig
 
@@ -72,23 +72,32 @@ class Settings(GeneralConfig):
         return to_jsonable_python({name: value for name, value in self.flat().items() if name not in passing})
 
 
-_EMBEDDING = EncoderConfig, WeightsConfig, TilingConfig, PreparationConfig, ImageConfig
+_EMBEDDING = EncoderConfig, WeightsConfig, TilingConfig, PreparationConfig, TileExportConfig, ImageConfig
 _FOLDS = FoldConfig, SeedConfig
 _STUDY = TableConfig, TaskConfig, SurvivalConfig, *_FOLDS, AggregatorConfig, MixtureConfig, TrainingConfig
 _TRAINING = *_STUDY, ModelConfig, AnalysisConfig, PictureConfig
-_NEW_CASES = TableConfig, InputsConfig, IdentityConfig, WeightsConfig, ImageConfig, PictureConfig
+_NEW_CASES = TableConfig, InputsConfig, IdentityConfig, WeightsConfig, ImageConfig, PictureConfig, RegionConfig
 _ALWAYS = MachineConfig, FileConfig, GeneralConfig
 
 # The classes whose own fields each command shows, as flags and as typed keywords.
 COMMANDS: Mapping[str, tuple[type[Config], ...]] = {
-    "check": (*_TRAINING, InputsConfig, *_EMBEDDING, *_ALWAYS),
-    "embed": (*_EMBEDDING, TableConfig, *_ALWAYS),
-    "train": (*_TRAINING, InputsConfig, ImageConfig, *_ALWAYS),
-    "run": (*_TRAINING, InputsConfig, *_EMBEDDING, *_ALWAYS),
+    "check": (*_TRAINING, InputsConfig, *_EMBEDDING, RegionConfig, *_ALWAYS),
+    "embed": (*_EMBEDDING, TableConfig, RegionConfig, *_ALWAYS),
+    "train": (*_TRAINING, InputsConfig, ImageConfig, RegionConfig, *_ALWAYS),
+    "run": (*_TRAINING, InputsConfig, *_EMBEDDING, RegionConfig, *_ALWAYS),
     "demo": (*_TRAINING, *_EMBEDDING, *_ALWAYS),
-    "tune": (*_TRAINING, BaseConfig, TuningConfig, GateConfig, IdentityConfig, ImageConfig, *_ALWAYS),
-    "compare": (ComparisonConfig, *_STUDY, InputsConfig, BaseConfig, GateConfig, IdentityConfig, *_ALWAYS),
-    "predict": (*_NEW_CASES, RobustnessConfig, SurvivalConfig, PageConfig, *_ALWAYS),
+    "tune": (*_TRAINING, BaseConfig, TuningConfig, GateConfig, IdentityConfig, ImageConfig, RegionConfig, *_ALWAYS),
+    "compare": (
+        ComparisonConfig,
+        *_STUDY,
+        InputsConfig,
+        BaseConfig,
+        GateConfig,
+        IdentityConfig,
+        RegionConfig,
+        *_ALWAYS,
+    ),
+    "predict": (*_NEW_CASES, RobustnessConfig, SurvivalConfig, PageConfig, TileExportConfig, *_ALWAYS),
     "calibrate": (RecalibrationConfig, SurvivalConfig, *_NEW_CASES, *_ALWAYS),
     "explain": (*_NEW_CASES, *_ALWAYS),
     "report": (ReportConfig, FileConfig),

@@ -129,7 +129,7 @@ def _walk(folder: Path, outside: Path | None, entered: Collection[str], above: t
         if (
             path.name.startswith(".")
             or path.name.lower() in _CLUTTER
-            or (ours and path.name in ("masks", "inputs.csv"))
+            or (ours and path.name in ("masks", "tiles", "inputs.csv"))
         ):
             continue
         if path.is_dir():

@@ -132,9 +132,20 @@ class PreparationKeywords(TypedDict, total=False):
     icc_profile: Literal["applied", "ignored"] | None
 
 
+class TileExportKeywords(TypedDict, total=False):
+    save_tiles: bool
+
+
 class ImageKeywords(TypedDict, total=False):
     slide_mpp: float | None
     kind: Literal["slides", "cells"] | None
+
+
+class RegionKeywords(TypedDict, total=False):
+    regions: str | Path | None
+    region_class: str | Sequence[str | int]
+    exclude_class: str | Sequence[str | int]
+    whole_slides: bool
 
 
 class MachineKeywords(TypedDict, total=False):
@@ -224,7 +235,9 @@ class CheckOptions(
     WeightsKeywords,
     TilingKeywords,
     PreparationKeywords,
+    TileExportKeywords,
     ImageKeywords,
+    RegionKeywords,
     MachineKeywords,
     FileKeywords,
     GeneralKeywords,
@@ -236,8 +249,10 @@ class EmbedOptions(
     WeightsKeywords,
     TilingKeywords,
     PreparationKeywords,
+    TileExportKeywords,
     ImageKeywords,
     TableKeywords,
+    RegionKeywords,
     MachineKeywords,
     FileKeywords,
     GeneralKeywords,
@@ -258,6 +273,7 @@ class TrainOptions(
     PictureKeywords,
     InputsKeywords,
     ImageKeywords,
+    RegionKeywords,
     MachineKeywords,
     FileKeywords,
     GeneralKeywords,
@@ -281,7 +297,9 @@ class RunOptions(
     WeightsKeywords,
     TilingKeywords,
     PreparationKeywords,
+    TileExportKeywords,
     ImageKeywords,
+    RegionKeywords,
     MachineKeywords,
     FileKeywords,
     GeneralKeywords,
@@ -304,6 +322,7 @@ class DemoOptions(
     WeightsKeywords,
     TilingKeywords,
     PreparationKeywords,
+    TileExportKeywords,
     ImageKeywords,
     MachineKeywords,
     FileKeywords,
@@ -328,6 +347,7 @@ class TuneOptions(
     GateKeywords,
     IdentityKeywords,
     ImageKeywords,
+    RegionKeywords,
     MachineKeywords,
     FileKeywords,
     GeneralKeywords,
@@ -348,6 +368,7 @@ class CompareOptions(
     BaseKeywords,
     GateKeywords,
     IdentityKeywords,
+    RegionKeywords,
     MachineKeywords,
     FileKeywords,
     GeneralKeywords,
@@ -361,9 +382,11 @@ class PredictOptions(
     WeightsKeywords,
     ImageKeywords,
     PictureKeywords,
+    RegionKeywords,
     RobustnessKeywords,
     SurvivalKeywords,
     PageKeywords,
+    TileExportKeywords,
     MachineKeywords,
     FileKeywords,
     GeneralKeywords,
@@ -379,6 +402,7 @@ class CalibrateOptions(
     WeightsKeywords,
     ImageKeywords,
     PictureKeywords,
+    RegionKeywords,
     MachineKeywords,
     FileKeywords,
     GeneralKeywords,
@@ -392,6 +416,7 @@ class ExplainOptions(
     WeightsKeywords,
     ImageKeywords,
     PictureKeywords,
+    RegionKeywords,
     MachineKeywords,
     FileKeywords,
     GeneralKeywords,

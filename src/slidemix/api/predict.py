@@ -11,7 +11,7 @@ from slidemix.experiments.prediction import write_predictions
 from slidemix.explanations.explainer import Explainer, find_pictures
 from slidemix.output import claim
 from slidemix.reporting.case_pages import write_case_pages
-from slidemix.reporting.report import write_report
+from slidemix.reporting.presenting import present_new_cases
 from slidemix.settings import resolve_for_run
 
 
@@ -37,7 +37,7 @@ def predict(
     with claim(out, "prediction", overwrite=settings.overwrite) as folder:
         new = load_new_cases(run, input, table, settings, folder, folder.path / "features")
         write_predictions(run, new, settings, folder)
-        write_report(folder.path)
+        present_new_cases(explainer, new, settings, folder.path)
         if settings.case_pages.pages:
             write_case_pages(folder.path, explainer, again=settings.overwrite or bool(pictures))
     return Predictions(folder.path, run.tasks)

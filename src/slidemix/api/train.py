@@ -26,6 +26,6 @@ def train(features: str | Path, table: TableLike, *, out: str | Path, **options:
         find_pictures(settings.pictures.slides),
     )
     with claim(out, "run", overwrite=settings.overwrite) as folder:
-        study = load_study(plan, settings.study, folder.scratch)
+        study = load_study(plan, settings.study, folder.scratch, pictures)
         present(cross_validate(Experiment(study, settings, folder)).run, settings, pictures)
     return Run.load(out)

@@ -32,6 +32,6 @@ def tune(features: str | Path, table: TableLike, *, out: str | Path, **options: 
         find_pictures(settings.pictures.slides),
     )
     with claim(out, "run", overwrite=settings.overwrite) as folder:
-        study = load_study(plan, settings.study, folder.scratch)
+        study = load_study(plan, settings.study, folder.scratch, pictures)
         present(tune_study(study, given(options), folder), settings, pictures)
     return Run.load(out)

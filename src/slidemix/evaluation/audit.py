@@ -23,11 +23,14 @@ def _design(values: pd.Series) -> np.ndarray:
     return np.c_[standard, standard**2]
 
 
-def shortcut_inputs(cases: Sequence[Case], sizes: Sequence[int], covariates: Sequence[str]) -> dict[str, np.ndarray]:
+def shortcut_inputs(
+    cases: Sequence[Case], sizes: Sequence[int], covariates: Sequence[str], drawn_areas: Sequence[float] = ()
+) -> dict[str, np.ndarray]:
     """What each shortcut model sees. Those that are the same for everyone are left out."""
     columns = [
         ("site", pd.Series([case.site for case in cases], dtype=object)),
         ("bag size", pd.Series(np.log(sizes))),
+        ("drawn area", pd.Series(np.log1p(drawn_areas))),
         *subgroups(cases, covariates).items(),
     ]
     return {f"{name} alone": _design(values) for name, values in columns if values.nunique(dropna=False) > 1}

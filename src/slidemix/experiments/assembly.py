@@ -108,7 +108,10 @@ def _part_predictions(study: Study, scores: Scores, fold: Fold) -> dict[str, Fol
 def assemble(experiment: Experiment, scores: Scores, control: SavedRun | None = None) -> None:
     """Write the run, run.json last. `control` is set beside the model along with the linear baselines."""
     study, path, bags = experiment.study, experiment.folder.work, experiment.study.working_set
-    inputs = {PROBE: bags.means} | shortcut_inputs(study.cases, bags.sizes, experiment.settings.study.table.covariates)
+    drawn = [sum(file.drawn.area for file in bag if file.drawn) for bag in study.bags]
+    inputs = {PROBE: bags.means} | shortcut_inputs(
+        study.cases, bags.sizes, experiment.settings.study.table.covariates, drawn
+    )
     predictions, parts, baselines = [], [], defaultdict(list)
     for fold in counted(study.folds, "Calibrating and auditing", "folds"):
         whole, by_part = _fold_predictions(experiment, scores, fold)
@@ -192,4 +195,5 @@ def _metrics(
             targets[task.label] = summary | {"audit": audited} | ({"stack": stack} if stack else {})
             targets[task.label] |= gains(study, task, own, {name: tasks.view(task, t) for name, t in alone.items()})
     parameters = read_record(member_path(experiment.folder.work, study.folds[0].members[0]))["parameters"]
-    return {"targets": targets, "parameters": parameters, "unfamiliar": float(held_out["unfamiliar"].mean())}
+    metrics = {"targets": targets, "parameters": parameters, "unfamiliar": float(held_out["unfamiliar"].mean())}
+    return metrics | ({"cautions": study.cautions} if study.cautions else {})

@@ -14,16 +14,19 @@ from slidemix.errors import SlidemixError, some
 from slidemix.experiments.cost import StudyCost
 from slidemix.extraction.estimates import Size, Workload
 from slidemix.features.bags import bag_size
+from slidemix.features.drawings import Drawings
 from slidemix.features.inspection import inspect_all
 from slidemix.learners.catalogue import check_model
 from slidemix.learners.spec import ModelSpec
 from slidemix.settings import Settings
+from slidemix.sources import find_sources
 from slidemix.status import InputStatus, tally
 from slidemix.study.clinical import match_with_clinical
 from slidemix.study.config import StudyConfig
 from slidemix.study.extras import plan_extras
 from slidemix.study.labelling import keep_labelled, make_tasks
 from slidemix.study.plan import find_inputs
+from slidemix.study.regions import choose_tiles, with_drawings
 from slidemix.study.sources import read_source
 from slidemix.study.study import fold_cases, join_cases, spec_of
 
@@ -90,12 +93,23 @@ def fill_in(checked: Checked, input: str | Path, table: TableLike | None, settin
         entries, unlabelled = keep_labelled(entries, tasks, config.table)
         others += unlabelled
         checked.statuses = [entry.status() for entry in entries] + others
+    drawings = Drawings.of(config.drawings, found.kind)
+    chosen = with_drawings(entries, drawings, tasks, config)
+    entries, others = chosen.entries, others + chosen.failed
+    if found.kind == "features":
+        paths = {entry.source.id: entry.source.path for entry in entries}
+        slides = {own.id: own.path for own in find_sources(at).sources} if (at := settings.pictures.slides) else {}
+        chosen = choose_tiles(entries, paths, drawings, slides, config.images.slide_mpp)
+        entries, others = chosen.entries, others + chosen.failed
+        for name, drawn in chosen.drawn.items():
+            files[name].file.drawn = drawn
+    checked.statuses = [entry.status() for entry in entries] + others
     extras = plan_extras(clinical, entries, rows, patient, tasks, config)
     checked.extras = str(extras)
     further = [read_source(source) for source in extras.sources if source.found.kind == "features"]
     if found.kind == "features":
         spec, cohort = spec_of(entries, files), join_cases(entries, files, config.table, further, extras.clinical)
-        instances = sum(cohort.files[name].instances for case in cohort.cases for name in case.files)
+        instances = sum(cohort.files[name].size for case in cohort.cases for name in case.files)
         checked.estimate = f"{instances:,} instances of {spec}."
         checked.statuses, cases = cohort.statuses + others, cohort.cases
     else:

@@ -7,16 +7,16 @@ from typing import Any
 
 from slidemix.errors import SlidemixError
 from slidemix.extraction.cohort import Embedded, embed_all
-from slidemix.extraction.config import PreparationConfig
+from slidemix.extraction.config import EmbeddingConfig, PreparationConfig
 from slidemix.output import Folder
 from slidemix.settings import Settings
-from slidemix.slides.config import TilingConfig
+from slidemix.slides.config import RegionConfig, TilingConfig
 from slidemix.sources import Found
 from slidemix.study.plan import Plan
 
 
 def refuse_unused_embedding(plan: Plan, input: str | Path, options: Mapping[str, Any]) -> None:
-    names = "encoder", *TilingConfig.model_fields, *PreparationConfig.model_fields
+    names = "encoder", *TilingConfig.model_fields, *PreparationConfig.model_fields, "save_tiles"
     unused = [name for name in names if options.get(name)]
     if unused and {plan.kind, *(source.found.kind for source in plan.extras.sources)} == {"features"}:
         raise SlidemixError(
@@ -27,18 +27,20 @@ def refuse_unused_embedding(plan: Plan, input: str | Path, options: Mapping[str,
 def embedded_plan(plan: Plan, settings: Settings, folder: Folder) -> Plan:
     """The plan on feature files, which go to the run's folder."""
 
-    def embed(found: Found, out: Path, stated_mpp: Mapping[str, float | None]) -> Embedded:
-        config, machine = settings.embedding, settings.machine
+    def embed(found: Found, out: Path, stated_mpp: Mapping[str, float | None], config: EmbeddingConfig) -> Embedded:
+        machine = settings.machine
         return embed_all(found, out, config, machine, stated_mpp, overwrite=settings.overwrite, within=folder)
 
     if plan.kind != "features":
         found = Found(plan.kind, plan.root, [entry.source for entry in plan.entries], [])
-        embedded = embed(found, folder.path / "features", {entry.source.id: entry.slide_mpp for entry in plan.entries})
+        stated_mpp = {entry.source.id: entry.slide_mpp for entry in plan.entries}
+        embedded = embed(found, folder.path / "features", stated_mpp, settings.embedding)
         plan = plan.with_features(embedded.features, embedded.failures)
     sources = []
     for source in plan.extras.sources:
         if source.found.kind != "features":
-            embedded = embed(source.found, source.folder_beside(folder.path / "features"), {})
+            whole = settings.embedding.replace(drawings=RegionConfig())  # the regions were drawn on the main input
+            embedded = embed(source.found, source.folder_beside(folder.path / "features"), {}, whole)
             source = source.embedded(embedded.features, embedded.failures)
         sources.append(source)
     return replace(plan, extras=replace(plan.extras, sources=sources))

@@ -7,21 +7,24 @@ from slidemix.cohort.cases import make_cases
 from slidemix.cohort.matching import Entry
 from slidemix.cohort.tables import TableLike
 from slidemix.errors import SlidemixError
+from slidemix.experiments.new_regions import check_regions, regions_as_trained
 from slidemix.experiments.new_sources import plan_new_sources, read_new_sources
 from slidemix.extraction.cohort import Embedded, embed_all
 from slidemix.extraction.config import EmbeddingConfig, PreparationConfig
 from slidemix.extraction.embedder import Job
+from slidemix.features.drawings import Drawings
 from slidemix.features.inspection import inspect_all
 from slidemix.features.spec import FeatureSpec
 from slidemix.output import Folder
 from slidemix.progress import say
 from slidemix.runs.run import SavedRun
 from slidemix.settings import Settings
-from slidemix.slides.config import TilingConfig
-from slidemix.sources import Found
+from slidemix.slides.config import RegionConfig, TilingConfig
+from slidemix.sources import Found, find_sources
 from slidemix.status import InputStatus
 from slidemix.study.new_labels import AsTrained, entries_for
 from slidemix.study.plan import find_inputs
+from slidemix.study.regions import choose_tiles
 from slidemix.study.study import Cohort, join_cases, spec_of
 
 
@@ -46,10 +49,23 @@ def load_new_cases(
     plans = plan_new_sources(model, settings.study.inputs, entries, rows, patient, folder.path)
 
     sources = {source.id: source for source in found.sources}
+    regions = regions_as_trained(run.record, settings.study.drawings)
+    drawings = Drawings.of(regions, found.kind)
     if found.kind != "features":
+        check_regions(run.record.features, regions, drawings, None)
         embedded = _embed(run, run.record.features, found, entries, settings, folder, features)
         sources, statuses = embedded.features, statuses + embedded.failures
-    files, bad = inspect_all(sources.values())
+    entries, paths = (
+        [own for own in entries if own.source.id in sources],
+        {name: own.path for name, own in sources.items()},
+    )
+    slides = (
+        {own.id: own.path for own in find_sources(at).sources} if drawings and (at := settings.pictures.slides) else {}
+    )
+    chosen = choose_tiles(entries, paths, drawings, slides, settings.study.images.slide_mpp)
+    statuses += chosen.failed
+    left_out = {own.id for own in chosen.failed}
+    files, bad = inspect_all([own for name, own in sources.items() if name not in left_out], drawn=chosen.drawn)
     failed = [InputStatus(name, "failed", cause, str(sources[name].path)) for name, cause in bad.items()]
     for own in failed:
         say(f"Failed: {own.file}: {own.reason}.")
@@ -59,6 +75,8 @@ def load_new_cases(
     spec, trained = spec_of(entries, files), run.record.features
     if conflicts := "; ".join(spec.conflicts(trained)):
         raise SlidemixError(f"These features were not made like the run's ({conflicts}). It needs {trained}.")
+    if found.kind == "features":
+        check_regions(trained, regions, drawings, spec)
     if not (spec.encoder and trained.encoder):
         say("No encoder is recorded for these features or for the run's, so they are matched by width alone.")
     further = read_new_sources(
@@ -115,5 +133,6 @@ def embedding_as_trained(run: SavedRun, trained: FeatureSpec, given: EmbeddingCo
     return given.replace(
         encoder=given.encoder.replace(encoder=trained.encoder, **known),
         tiling=TilingConfig.from_flat(trained.model_dump(exclude_none=True)),
+        drawings=regions_as_trained(record, given.drawings) if trained is record.features else RegionConfig(),
         preparation=PreparationConfig.from_flat(trained.model_dump(exclude_none=True)),
     )

@@ -41,7 +41,7 @@ def _recognised(run: SavedRun, new: Cohort, pictures: Mapping[str, Path]) -> Ite
     their_pictures = {old: pictures[name] for name, old in same.items() if name in pictures}
     for case, bag in zip(new.cases, new.bags, strict=True):
         rows = [row_of[alike[file.id]] for file in bag if file.id in alike]
-        if isinstance(bag, FullBag) or any(file.id not in same for file in bag):  # its other inputs may be new
+        if isinstance(bag, FullBag) or any(f.id not in same or f.drawn for f in bag):  # its other inputs may be new
             yield CaseToExplain(case.id, bag, rows[0] if rows else None, pictures)
             continue
         for row in rows:

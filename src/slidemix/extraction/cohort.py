@@ -11,7 +11,9 @@ from slidemix.extraction.config import EmbeddingConfig
 from slidemix.extraction.embedder import Embedder, Job
 from slidemix.extraction.estimates import Workload
 from slidemix.extraction.store import FeatureStore
+from slidemix.extraction.tile_pictures import save_tiles
 from slidemix.extraction.workers import embed_jobs
+from slidemix.features.drawings import Drawings
 from slidemix.features.reading import read_header
 from slidemix.features.spec import FeatureSpec
 from slidemix.files import FEATURE_FOLDER
@@ -41,6 +43,9 @@ def embed_all(
 ) -> Embedded:
     """`elsewhere` names feature files that may serve as they are, by id. `within` holds results that rest on `out`."""
     assert found.kind != "features"
+    Drawings.of(config.drawings, found.kind)
+    if config.export.save_tiles and found.kind == "cells":
+        raise SlidemixError("--save-tiles cuts slides, and these are cell images already. Leave it out.")
     new = [source for source in found.sources if overwrite or not (out / f"{source.id}.h5").exists()]
     Workload(found.kind, config, machine, stated_mpp).weigh_up(new)
     embedder = Embedder.of(found.kind, config, machine, held := _held_spec(out))
@@ -78,7 +83,11 @@ def embed_all(
         if not in_use:  # the command may yet be refused, and must then have changed nothing
             paths, removed = store.commit(paths, {own.id for own in failures}, found.root)
         failures += [own for name, path in paths.items() for own in _unreadable_cells(name, path)]
-        used = [InputStatus(s.id, "used", "", str(s.path)) for s in found.sources if s.id in paths]
+        used = [InputStatus(s.id, "used", _note(paths[s.id]), str(s.path)) for s in found.sources if s.id in paths]
+        if config.export.save_tiles:
+            save_tiles(
+                embedder, [Job(s, stated_mpp.get(s.id), paths[s.id]) for s in found.sources if s.id in paths], out
+            )
         if not in_use:
             write_inputs(out, used + failures + removed + found.passed_over)
     return Embedded({name: Source.of(name, path) for name, path in paths.items()}, failures)
@@ -88,6 +97,10 @@ def _held_spec(out: Path) -> FeatureSpec | None:
     with suppress(InputError, StopIteration):
         return read_header(next(iter(sorted(out.glob("[!.]*.h5"))))).spec
     return None
+
+
+def _note(features: Path) -> str:
+    return read_header(features).geometry.note
 
 
 def _unreadable_cells(name: str, features: Path) -> Iterator[InputStatus]:

@@ -4,7 +4,7 @@ from typing import ClassVar, Literal
 
 from slidemix.config import Config, option
 from slidemix.encoders.config import EncoderConfig
-from slidemix.slides.config import ImageConfig, TilingConfig
+from slidemix.slides.config import ImageConfig, RegionConfig, TilingConfig
 
 
 class PreparationConfig(Config):
@@ -21,8 +21,16 @@ class PreparationConfig(Config):
     )
 
 
+class TileExportConfig(Config):
+    title: ClassVar[str] = "Embedding"
+
+    save_tiles: bool = option(False, "Also write the tiles as pictures, in the folder tiles beside the features.")
+
+
 class EmbeddingConfig(Config):
     encoder: EncoderConfig = EncoderConfig()
     tiling: TilingConfig = TilingConfig()
     preparation: PreparationConfig = PreparationConfig()
     images: ImageConfig = ImageConfig()
+    drawings: RegionConfig = RegionConfig()
+    export: TileExportConfig = TileExportConfig()

@@ -4,6 +4,7 @@ import os
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -20,6 +21,7 @@ from slidemix.extraction.config import EmbeddingConfig
 from slidemix.extraction.images import Cells, ImageKind, Images, Tiles, tiles_to_embed
 from slidemix.extraction.sampling import evenly
 from slidemix.extraction.streaming import encoded, opened_ahead, read_ahead
+from slidemix.features.drawings import Drawings
 from slidemix.features.reading import Header
 from slidemix.features.spec import FeatureSpec, Origin
 from slidemix.features.writing import write_features
@@ -87,11 +89,18 @@ class Embedder:
         preparation = self.config.preparation.replace(icc_profile=policy)
         return replace(self, config=self.config.replace(preparation=preparation))
 
+    @cached_property
+    def drawings(self) -> Drawings | None:
+        """Those that choose tiles."""
+        drawings = Drawings(self.config.drawings) if self.config.drawings.regions else None
+        return drawings if drawings and drawings.selects else None
+
     @property
     def spec(self) -> FeatureSpec:
         encoder, tiling, preparation = self.encoder, self.config.tiling, self.config.preparation
         cut = {name: getattr(tiling, name) for name in TilingConfig.model_fields}
         cut["tissue_rule"] = None if tiling.tissue == "all" else RULE
+        cut |= self.drawings.spec if self.drawings else {}
         return FeatureSpec(
             width=encoder.width,
             encoder=encoder.name,
@@ -109,6 +118,8 @@ class Embedder:
         if not (header.origin and header.spec.recipe == self.spec):
             return False
         try:
+            if header.origin.drawing != self._drawing(source):
+                return False
             return self.is_made_from(header.origin, source) and header.geometry.slide_mpp == self._scale(
                 source, stated_mpp
             )
@@ -141,7 +152,9 @@ class Embedder:
             return
         with open_slide(job.source.path) as slide:
             slide_mpp = scan_mpp(slide, job.stated_mpp, self.config.images.slide_mpp)
-            plan = self._plans.pop(job.source.id, None) or tiles_to_embed(slide, slide_mpp, self.config)
+            plan = self._plans.pop(job.source.id, None) or tiles_to_embed(
+                slide, slide_mpp, self.config, job.source.id, self.drawings
+            )
             if keep_plan or job.alteration:
                 self._plans[job.source.id] = plan
             tiles = Tiles(slide, slide_mpp, plan, self.config)
@@ -184,6 +197,9 @@ class Embedder:
         with open_slide(source.path) as slide:
             return scan_mpp(slide, stated_mpp, self.config.images.slide_mpp)
 
+    def _drawing(self, source: Source) -> str | None:
+        return self.drawings.digest(source.id) if self.drawings else None
+
     def _digest(self, source: Source) -> str:
         if self.kind == "slides":
             return content_digest(source.files)
@@ -195,6 +211,7 @@ class Embedder:
         try:
             return Origin(
                 path=str(source.path),
+                drawing=self._drawing(source),
                 seen=times_fingerprint(source.files),
                 digest=self._digest(source),
                 weights_path=str(weights.absolute()) if weights else None,

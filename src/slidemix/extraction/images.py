@@ -9,6 +9,8 @@ from PIL import Image
 from slidemix.errors import InputError
 from slidemix.extraction.config import EmbeddingConfig
 from slidemix.extraction.sampling import evenly, spread
+from slidemix.features.drawings import Drawings, Grid
+from slidemix.features.drawn import unpacked
 from slidemix.features.reading import MAX_INSTANCES
 from slidemix.features.spec import Geometry
 from slidemix.features.writing import FeatureWriter
@@ -76,6 +78,7 @@ class Tiles(Images):
     def __init__(self, slide: Slide, slide_mpp: tuple[float, float], plan: TilePlan, config: EmbeddingConfig) -> None:
         super().__init__(config)
         self._slide, self._slide_mpp, self._plan = slide, slide_mpp, plan
+        self.coords = plan.coords
 
     def __len__(self) -> int:
         return len(self._plan.coords)
@@ -92,12 +95,20 @@ class Tiles(Images):
             slide_mpp=self._slide_mpp,
             enlargement=plan.enlargement,
             dropped=plan.dropped,
+            scenes=len(self._slide.scenes),
+            note=plan.note,
         )
         writer.describe_tiles(plan.coords, geometry, plan.thumbnail, plan.mask)
 
 
-def tiles_to_embed(slide: Slide, slide_mpp: tuple[float, float], config: EmbeddingConfig) -> TilePlan:
+def tiles_to_embed(
+    slide: Slide, slide_mpp: tuple[float, float], config: EmbeddingConfig, id: str, drawings: Drawings | None
+) -> TilePlan:
     plan = plan_tiles(slide, slide_mpp, config.tiling)
+    if drawings:
+        drawn = drawings.choose(id, Grid(plan.coords, plan.level0_tile_px, slide.bounds, len(slide.scenes)))
+        dropped = plan.dropped | {"regions": drawn.left_out}
+        plan = replace(plan, coords=plan.coords[unpacked(drawn.kept)], dropped=dropped, note=drawn.note)
     kept = spread(plan.coords, config.preparation.max_tiles)
     if len(kept) > MAX_INSTANCES:
         raise InputError(f"it has over {MAX_INSTANCES:,} tiles of tissue. Use --max-tiles, or a larger --tile-px")

@@ -12,8 +12,10 @@ from pathlib import Path
 from slidemix.errors import InputError, SlidemixError
 from slidemix.extraction.embedder import Embedder
 from slidemix.extraction.masks import mask_picture
+from slidemix.extraction.tile_pictures import TILES
 from slidemix.features.reading import Header, read_header
 from slidemix.files import atomically
+from slidemix.ledger import LEDGER, remove_written
 from slidemix.output import STAGING, Folder
 from slidemix.sources import Source
 from slidemix.status import InputStatus
@@ -64,8 +66,8 @@ class FeatureStore:
             return
         if in_use:
             raise SlidemixError(
-                f"{source.path} or its pixel size has changed since the results in {self.folder.path.parent} were "
-                "made. Choose a new --out, or replace them with --overwrite."
+                f"{source.path}, its drawing or its pixel size has changed since the results in "
+                f"{self.folder.path.parent} were made. Choose a new --out, or replace them with --overwrite."
             )
         if origin.path != str(source.path):
             raise SlidemixError(
@@ -107,6 +109,9 @@ class FeatureStore:
                 placed[name] = path.replace(self._path(name))
             self._aside(name).unlink(missing_ok=True)
             _save_mask(placed[name], self.folder.path / "masks" / f"{name}.jpg")
+            ledger = self.folder.path / TILES / name / LEDGER
+            if ledger.exists() and ledger.stat().st_mtime < placed[name].stat().st_mtime:
+                remove_written(ledger.parent)
         why = "its features are set aside, since it is no longer among the inputs"
         return placed, [InputStatus(name, "skipped", why, str(path)) for name, path in gone.items()]
 
@@ -123,6 +128,7 @@ class FeatureStore:
     def _set_aside(self, name: str) -> None:
         self._path(name).replace(self._aside(name))
         (self.folder.path / "masks" / f"{name}.jpg").unlink(missing_ok=True)
+        remove_written(self.folder.path / TILES / name)
 
 
 def _header(path: Path) -> Header | None:

@@ -10,6 +10,7 @@ from pydantic import BaseModel
 
 from slidemix.errors import InputError, SlidemixError
 from slidemix.features.batch import BagBatch, joined
+from slidemix.features.drawn import Drawn, unpacked
 from slidemix.features.reading import Header, read_file
 from slidemix.files import fingerprint
 
@@ -28,6 +29,7 @@ class FeatureFile(BaseModel):
     instances: int
     cell_sample: list[str] = []  # the smallest pixel digests: the same few for any copy of most of these cells
     dropped: list[int] = []  # rows that repeat other cells
+    drawn: Drawn | None = None
 
     @property
     def digests(self) -> set[str]:
@@ -35,11 +37,13 @@ class FeatureFile(BaseModel):
 
     @property
     def size(self) -> int:
-        return self.instances - len(self.dropped)
+        return self.instances - len(self.dropped) - (self.drawn.left_out if self.drawn else 0)
 
     def rows(self, header: Header) -> np.ndarray:
         """The file's rows that the bag holds: tiles in raster order, cells as they come."""
         order = np.arange(header.instances) if header.coords is None else np.lexsort(header.coords.T)
+        if self.drawn and self.drawn.left_out:
+            order = order[unpacked(self.drawn.kept)[order]]
         return order[~np.isin(order, self.dropped)] if self.dropped else order
 
 
@@ -62,7 +66,7 @@ def sources_of(bag: Bag) -> Mapping[str, Bag]:
 
 
 def bag_name(bag: Bag) -> str:
-    files = [(file.digest, file.dropped) for file in bag]
+    files = [(file.digest, file.drawn.kept if file.drawn and file.drawn.left_out else file.dropped) for file in bag]
     if isinstance(bag, FullBag):
         return fingerprint(files, repr(bag.clinical), {name: bag_name(own) for name, own in bag.sources.items()})
     return fingerprint(files)

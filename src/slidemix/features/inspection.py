@@ -2,7 +2,7 @@
 
 import hashlib
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -12,6 +12,7 @@ from slidemix.errors import InputError, SlidemixError
 from slidemix.execution.hardware import cores
 from slidemix.execution.threads import ahead
 from slidemix.features.bags import CHUNK_VALUES, FeatureFile
+from slidemix.features.drawn import Drawn
 from slidemix.features.reading import read_file
 from slidemix.features.sketches import directions, sketch_of
 from slidemix.features.spec import FeatureSpec, Origin
@@ -38,7 +39,9 @@ class Inspected:
         return replace(self, spec=self.spec.model_copy(update={"step_um": slide_mpp * self.spec.step_px}))
 
 
-def inspect(source: Source, working_set: WorkingSetWriter | None = None, dropped: Sequence[int] = ()) -> Inspected:
+def inspect(
+    source: Source, working_set: WorkingSetWriter | None = None, dropped: Sequence[int] = (), drawn: Drawn | None = None
+) -> Inspected:
     header, features = read_file(source.path)
     width = features.shape[1]
     multipliers = np.frombuffer(hashlib.shake_128(b"slidemix").digest(8 * width), "<u8") | 1
@@ -59,6 +62,7 @@ def inspect(source: Source, working_set: WorkingSetWriter | None = None, dropped
         instances=len(features),
         cell_sample=[] if cells is None else [f"{digest:x}" for digest in np.unique(cells)[:SAMPLED_CELLS]],
         dropped=list(dropped),
+        drawn=drawn,
     )
     if working_set:
         working_set.add(file, header, features, projected)
@@ -66,13 +70,13 @@ def inspect(source: Source, working_set: WorkingSetWriter | None = None, dropped
 
 
 def inspect_all(
-    sources: Collection[Source], working_set: WorkingSetWriter | None = None
+    sources: Collection[Source], working_set: WorkingSetWriter | None = None, drawn: Mapping[str, Drawn] | None = None
 ) -> tuple[dict[str, Inspected], dict[str, str]]:
     """The good files, and what is wrong with the others, by id."""
 
     def outcome(source: Source) -> Inspected | str:
         try:
-            return inspect(source, working_set)
+            return inspect(source, working_set, drawn=(drawn or {}).get(source.id))
         except InputError as error:
             return str(error)
 

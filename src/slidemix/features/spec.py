@@ -7,8 +7,9 @@ from typing import Literal
 from pydantic import BaseModel, ConfigDict
 
 SAME_SCALE = 0.15  # scanners at one magnification differ by about a tenth
-_OPTIONAL_STEPS = ("stain", "max_tiles", "tissue_rule")  # which our own files state whenever they were taken
-_ALIKE_IN_A_COHORT = {"tissue_rule"}  # but free to differ between a model and its new cases
+ANY_CLASS = "*"
+_ALIKE_IN_A_COHORT = {"tissue_rule", "region_class", "exclude_class"}  # but a model's new cases may differ
+_OPTIONAL_STEPS = {"stain", "max_tiles", *_ALIKE_IN_A_COHORT}  # which our own files state whenever they were taken
 
 
 class FeatureSpec(BaseModel):
@@ -30,6 +31,9 @@ class FeatureSpec(BaseModel):
     icc_profile: str | None = None  # applied or ignored
     stain: str | None = None
     max_tiles: int | None = None
+    # The classes of drawn region, joined by commas, that its tiles lie inside and outside.
+    region_class: str | None = None
+    exclude_class: str | None = None
     # These two may differ within a cohort.
     has_profile: bool | None = None  # one that changes its colours
     runtime: str | None = None
@@ -41,6 +45,20 @@ class FeatureSpec(BaseModel):
     def is_ours(self) -> bool:
         """Whether it says enough to embed new images in the same way."""
         return self.weights_sha256 is not None
+
+    @property
+    def has_regions(self) -> bool:
+        return bool(self.region_class or self.exclude_class)
+
+    @property
+    def regions(self) -> str:
+        """Where its tiles lie, in words."""
+        sides = {"inside": self.region_class, "outside": self.exclude_class}
+        return " and ".join(
+            f"{side} the drawn regions" + f" of class {names.replace(',', ' or ')}" * (names != ANY_CLASS)
+            for side, names in sides.items()
+            if names
+        )
 
     @property
     def recipe(self) -> "FeatureSpec":
@@ -80,6 +98,8 @@ class FeatureSpec(BaseModel):
         said = [f"{self.width} features from {self.encoder or 'an unrecorded encoder'}"]
         if self.mpp:
             said.append(f"tiles of {self.tile_px} px at {self.mpp:g} µm/px")
+        if self.has_regions:
+            said.append(f"only {self.regions}")
         if self.stain:
             said.append(f"stains normalised by {self.stain.capitalize()}'s method")
         if self.max_tiles:
@@ -97,6 +117,8 @@ class Geometry(BaseModel):
     slide_mpp: tuple[float, float] | None = None
     enlargement: float = 1.0
     dropped: dict[str, int] = {}
+    scenes: int = 1
+    note: str = ""  # what its drawn regions did
 
 
 class Origin(BaseModel):
@@ -105,6 +127,7 @@ class Origin(BaseModel):
     path: str
     digest: str  # of the content
     seen: str  # of the names, sizes and times: while it holds, the content need not be read again
+    drawing: str | None = None  # the digest of the file whose regions chose its tiles
     weights_path: str | None = None
     weights_revision: str | None = None  # the commit that they were downloaded from
     precision: str = "float32"

@@ -61,7 +61,7 @@ class WorkingSetWriter:
     def add(self, file: FeatureFile, header: Header, features: np.ndarray, projected: np.ndarray) -> None:
         rows = file.rows(header)
         fair = even_sample(features, rows)
-        moments = Moments.of(features[rows] if file.dropped else features)
+        moments = Moments.of(features[rows] if len(rows) < len(features) else features)
         ranks = np.zeros(len(rows), np.int16)
         if len(rows) > RANKED_ABOVE:
             kept, ranks = sample_instances(projected[rows])

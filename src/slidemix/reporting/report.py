@@ -20,6 +20,7 @@ from slidemix.reporting.sections.overview import overview
 from slidemix.reporting.sections.patients import patients
 from slidemix.reporting.sections.performance import performance
 from slidemix.reporting.sections.recalibration import recalibration
+from slidemix.reporting.sections.regions import regions
 from slidemix.reporting.sections.robustness import robustness
 from slidemix.reporting.sections.training import training
 from slidemix.reporting.style import embedded_svg, render
@@ -33,6 +34,7 @@ SECTIONS: tuple[Callable[[Report], Iterator[Block]], ...] = (
     performance,
     robustness,
     inputs,
+    regions,
     training,
     tissue_masks,
     cases,

@@ -1,8 +1,9 @@
 """How images are read, and how slides are cut into tiles."""
 
+from pathlib import Path
 from typing import ClassVar, Literal
 
-from slidemix.config import Config, option
+from slidemix.config import CommaSeparated, Config, option
 
 
 class ImageConfig(Config):
@@ -19,3 +20,14 @@ class TilingConfig(Config):
     tile_px: int = option(256, "The side of a tile in pixels.", shown="the encoder's", ge=16, le=4096)
     overlap: float = option(0.0, "The share by which tiles overlap.", ge=0, le=0.9)
     tissue: Literal["auto", "keep-ink", "all"] = option("auto", "Which tiles are kept.")
+
+
+class RegionConfig(Config):
+    title: ClassVar[str] = "Regions"
+
+    regions: Path | None = option(
+        None, "A folder with a drawing for each slide: QuPath GeoJSON, ASAP XML or ImageScope XML."
+    )
+    region_class: CommaSeparated = option([], "Keep the tiles inside these classes, as Tumor,Stroma.", shown="any")
+    exclude_class: CommaSeparated = option([], "Leave out the tiles inside these classes.")
+    whole_slides: bool = option(False, "Keep the tiles outside the regions too, and score the evidence against them.")

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 from xml.etree import ElementTree
 
+import numpy as np
 import shapely
 from shapely import affinity
 from shapely.errors import ShapelyError
@@ -109,3 +110,14 @@ def _imagescope_area(region: ElementTree.Element) -> BaseGeometry:
         return affinity.scale(circle, abs(x1 - x0) / 2, abs(y1 - y0) / 2)
     is_area = kind in (IMAGESCOPE_FREEHAND, IMAGESCOPE_RECTANGLE, IMAGESCOPE_ELLIPSE) and len(points) > 2
     return _area(shapely.Polygon(points)) if is_area else shapely.Polygon()
+
+
+def mostly_inside(area: BaseGeometry, corners: np.ndarray, tile: tuple[float, float]) -> np.ndarray:
+    """For each tile, whether more than half of it lies in `area`."""
+    area = shapely.simplify(area, min(tile) / 500)  # a wand leaves a vertex at every pixel
+    shapely.prepare(area)
+    tiles = shapely.box(*corners.T, *(corners + tile).T)
+    inside = shapely.contains(area, tiles)
+    on_edge = shapely.intersects(area, tiles) & ~inside
+    inside[on_edge] = shapely.area(shapely.intersection(tiles[on_edge], area)) > tile[0] * tile[1] / 2
+    return inside

@@ -29,6 +29,7 @@ class TilePlan:
     dropped: dict[str, int]  # tiles, by filter
     thumbnail: Image.Image  # of the slide's bounds
     mask: Image.Image  # over the thumbnail: 0 glass, 1 tissue, 2 ink
+    note: str = ""  # what its drawn regions did
 
     def region(self, index: int) -> Region:
         return Region(int(self.coords[index, 0]), int(self.coords[index, 1]), *self.level0_tile_px)

@@ -10,6 +10,7 @@ from pydantic import BeforeValidator
 from slidemix.cohort.config import FoldConfig, TableConfig
 from slidemix.config import REPEATED, CommaSeparated, Config, option
 from slidemix.errors import SlidemixError
+from slidemix.slides.config import ImageConfig, RegionConfig
 from slidemix.tasks.config import TaskConfig
 
 RESERVED = ("clinical", "images", "joint", "main")
@@ -52,5 +53,7 @@ class InputsConfig(Config):
 class StudyConfig(Config):
     table: TableConfig = TableConfig()
     inputs: InputsConfig = InputsConfig()
+    drawings: RegionConfig = RegionConfig()
+    images: ImageConfig = ImageConfig()
     folds: FoldConfig = FoldConfig()
     tasks: TaskConfig = TaskConfig()

@@ -7,6 +7,7 @@ from pathlib import Path
 from slidemix.cohort.matching import Entry, read_cohort_table
 from slidemix.cohort.tables import Table, TableLike
 from slidemix.errors import SlidemixError, some
+from slidemix.features.drawings import Drawings
 from slidemix.progress import say
 from slidemix.sources import Found, Kind, Source, find_sources
 from slidemix.status import InputStatus
@@ -14,6 +15,7 @@ from slidemix.study.clinical import match_with_clinical
 from slidemix.study.config import StudyConfig
 from slidemix.study.extras import Extras, plan_extras
 from slidemix.study.labelling import keep_labelled, make_tasks
+from slidemix.study.regions import with_drawings
 from slidemix.tasks.classification import Classification
 from slidemix.tasks.targets import Tasks
 from slidemix.vector_tables import is_vector_table, read_vector_table
@@ -28,6 +30,8 @@ class Plan:
     statuses: list[InputStatus]  # of the files and rows that are left out
     columns: dict[str, str | None]
     extras: Extras
+    drawings: Drawings | None = None
+    cautions: Sequence[str] = ()  # about the drawings
 
     def with_features(self, features: Mapping[str, Source], failures: Sequence[InputStatus]) -> "Plan":
         """The same plan on the feature files that its images gave."""
@@ -72,11 +76,14 @@ def plan_study(
             doubt = "; neither is taken as positive (name one with --positive)" if task.outputs == 2 else ""
             positive = f"; the positive class is {task.positive!r}" if task.positive else doubt
             say(f"Classes of {task.label!r}: {', '.join(task.classes)}{positive}.")
+    drawings = Drawings.of(config.drawings, found.kind)
+    drawn = with_drawings(entries, drawings, tasks, config)
+    entries = drawn.entries
     extras = plan_extras(clinical, entries, rows, columns["patient"], tasks, config, out)
     if config.inputs.is_given:
         say(str(extras))
-    statuses = [*matched.left_over, *unlabelled, *found.passed_over]
-    return Plan(found.kind, found.root, entries, tasks, statuses, columns, extras)
+    statuses = [*drawn.failed, *matched.left_over, *unlabelled, *found.passed_over]
+    return Plan(found.kind, found.root, entries, tasks, statuses, columns, extras, drawings, drawn.cautions)
 
 
 def plan_on_features(features: str | Path, table: TableLike, config: StudyConfig, out: Path) -> Plan:

@@ -27,6 +27,7 @@ from slidemix.study.config import StudyConfig
 from slidemix.study.extras import refuse_scarce_sources
 from slidemix.study.labelling import make_tasks
 from slidemix.study.plan import Plan
+from slidemix.study.regions import choose_tiles
 from slidemix.study.sources import SourceFiles, files_of_sources, read_source, with_sources
 from slidemix.tasks.targets import Tasks
 
@@ -55,6 +56,7 @@ class Study(Cohort):
     main_name: str  # of the main input, beside those of the further `sources`
     sources: Mapping[str, FeatureSpec]
     giveaways: list[str]
+    cautions: Sequence[str] = field(default=(), kw_only=True)
 
     @cached_property
     def strata(self) -> np.ndarray:
@@ -103,20 +105,27 @@ def join_cases(
         notes = [f"kept in one fold with {twins[entry.patient]}: they share content"] if entry.patient in twins else []
         if (file := repeats.files.get(entry.source.id)) and file.dropped:
             notes.append(f"{len(file.dropped)} repeated cell images left out")
+        if file and file.drawn and file.drawn.note:
+            notes.append(file.drawn.note)
         used = replace(entry.status(), reason="; ".join(notes))
         statuses.append(used if file else entry.status(repeats.skipped[entry.source.id]))
     further, their_statuses = files_of_sources(cases, sources)
     return Cohort(cases, repeats.files | further, statuses + their_statuses, clinical=clinical)
 
 
-def load_study(plan: Plan, config: StudyConfig, scratch: Path) -> Study:
+def load_study(plan: Plan, config: StudyConfig, scratch: Path, slides: Mapping[str, Path] | None = None) -> Study:
     """Read each of the plan's feature files once. The working set goes into the folder `scratch`."""
+    paths = {entry.source.id: entry.source.path for entry in plan.entries}
+    chosen = choose_tiles(plan.entries, paths, plan.drawings, slides or {}, config.images.slide_mpp)
+    plan = replace(plan, entries=chosen.entries, statuses=chosen.failed + plan.statuses)
     sources, writer = {entry.source.id: entry.source for entry in plan.entries}, WorkingSetWriter(scratch / uuid4().hex)
-    files, bad = inspect_all(sources.values(), writer)
+    files, bad = inspect_all(sources.values(), writer, chosen.drawn)
     if bad:
         listing = "\n".join(f"  {sources[name].path}: {cause}." for name, cause in list(bad.items())[:20])
         raise SlidemixError(f"{len(bad)} feature files cannot be used. Mend or remove them:\n{listing}")
     features = spec_of(plan.entries, files)
+    if plan.drawings and plan.drawings.selects:
+        features = features.model_copy(update=plan.drawings.spec)
     make_tasks(plan.entries, config)  # failed slides may have left a class too small
     further = [read_source(source, writer) for source in plan.extras.sources]
     cohort = join_cases(plan.entries, files, config.table, further, plan.extras.clinical)
@@ -149,4 +158,5 @@ def load_study(plan: Plan, config: StudyConfig, scratch: Path) -> Study:
         main_name=plan.root.stem if plan.root.is_file() else plan.root.name,
         sources={source.name: source.spec for source in further},
         giveaways=plan.extras.giveaways,
+        cautions=plan.cautions,
     )

@@ -17,6 +17,7 @@ from slidemix.features.clusters import Clusters
 from slidemix.features.importers import tile_step
 from slidemix.features.reading import read_picture
 from slidemix.viewer.cases import Cases
+from slidemix.viewer.regions import drawing_of
 
 COLOUR_STEPS = 65
 
@@ -74,7 +75,9 @@ def describe_case(cases: Cases, number: int, clusters: Clusters | None) -> dict[
         ],
         "models": models,
         "notes": notes,
-        "slides": [_slide(layout, view, cases.slide_mpp) for view in layout.views],
+        "slides": [
+            _slide(layout, view, cases.slide_mpp) | {"regions": bool(drawing_of(listed, view))} for view in layout.views
+        ],
         "names": sources.tolist() if has_names else None,
         **{axis: _packed(layout.instances[axis].to_numpy()) for axis in "xy"},
         "layers": layers,

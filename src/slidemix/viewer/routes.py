@@ -18,6 +18,7 @@ from slidemix.viewer import images
 from slidemix.viewer.cases import Cases
 from slidemix.viewer.content import describe_case, describe_prediction
 from slidemix.viewer.export import workbook
+from slidemix.viewer.regions import drawing_of, outlines
 from slidemix.viewer.similar import SimilarTiles
 from slidemix.viewer.verdicts import Change, Verdicts
 
@@ -99,6 +100,10 @@ def _add_images(app: Flask, cases: Cases, pyramids: images.Pyramids) -> None:
     @app.get("/cases/<int:case>/slides/<int:slide>/mask.png")
     def mask(case: int, slide: int) -> Response:
         return _image(images.mask(view(case, slide)), "png")
+
+    @app.get("/cases/<int:case>/slides/<int:slide>/regions")
+    def regions(case: int, slide: int) -> list[dict[str, Any]]:
+        return outlines(drawing_of(cases.listed[case], view(case, slide)) or abort(404))
 
     @app.get("/cases/<int:case>/slides/<int:slide>/<int:level>/<int:column>/<int:row>.jpg")
     def tile(case: int, slide: int, level: int, column: int, row: int) -> Response:

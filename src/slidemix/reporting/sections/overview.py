@@ -65,6 +65,7 @@ def cohort_cautions(cohort: Cohort) -> Iterator[str]:
             f"{flagged:.0%} of the cases are out of distribution, that is, unlike the training cohort; about "
             f"{FALSE_ALARMS:.0%} would be usual. Their predictions may not hold."
         )
+    yield from cohort.metrics.get("cautions", [])
     yield from shift_notice(cohort.results.path)
     if cohort.about.unknown_patients and cohort.targets:
         yield UNKNOWN_PATIENTS

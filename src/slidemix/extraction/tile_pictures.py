@@ -1,0 +1,27 @@
+"""A slide's tiles as pictures, beside its features."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from slidemix.errors import InputError
+from slidemix.extraction.embedder import Embedder, Job
+from slidemix.extraction.images import Tiles
+from slidemix.ledger import LEDGER, rewriting
+from slidemix.progress import counted, say
+
+TILES = "tiles"
+
+
+def save_tiles(embedder: Embedder, jobs: Sequence[Job], out: Path) -> None:
+    """`out/tiles/<id>/<x>_<y>.jpg`, in the colours that the encoder saw."""
+    for job in counted(jobs, "Saving tiles", "slides"):
+        if (folder := out / TILES / job.source.id).joinpath(LEDGER).exists():
+            continue  # new features remove their slide's earlier tiles
+        try:
+            with embedder.images(job) as tiles, rewriting(folder) as draft:
+                assert isinstance(tiles, Tiles)
+                for index, (x, y) in enumerate(tiles.coords.tolist()):
+                    if picture := tiles.read(index):
+                        picture.save(draft / f"{x}_{y}.jpg", quality=95, subsampling=0)
+        except InputError as error:
+            say(f"No tiles were saved of {job.source.path}: {error}.")

@@ -1,0 +1,28 @@
+"""What a run keeps of a slide's drawing."""
+
+import zlib
+from base64 import b64decode, b64encode
+from pathlib import Path
+
+import numpy as np
+from pydantic import BaseModel
+
+
+class Drawn(BaseModel):
+    """The masks run over the feature file's rows, and are packed since a slide can have 100,000."""
+
+    file: Path
+    origin: tuple[float, float]  # as `read_regions` takes it
+    area: float  # in tiles
+    left_out: int
+    kept: str
+    inside: dict[str, str]  # by class
+    note: str = ""
+
+
+def packed(mask: np.ndarray) -> str:
+    return b64encode(zlib.compress(mask.astype(bool).tobytes())).decode()
+
+
+def unpacked(text: str) -> np.ndarray:
+    return np.frombuffer(zlib.decompress(b64decode(text)), bool)

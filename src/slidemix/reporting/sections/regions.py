@@ -1,0 +1,42 @@
+"""Whether the evidence falls where the pathologist drew."""
+
+from collections.abc import Iterator
+
+from slidemix.explanations.localisation import LOCALISATION, MOST_CASES, TOP_SHARE
+from slidemix.files import read_json
+from slidemix.reporting.blocks import Block, Heading, Interval, Table, Text
+from slidemix.reporting.cohorts import Report
+
+
+def regions(report: Report) -> Iterator[Block]:
+    if not (path := report.cohort.results.path / LOCALISATION).exists():
+        return
+    yield Heading("Evidence inside the drawn regions")
+    if not (scores := read_json(path)["scores"]):
+        yield Text(
+            "No class of region has tiles in use both inside and outside it, so there is nothing to compare. To see "
+            "whether a model finds the regions by itself, add --whole-slides."
+        )
+        return
+    yield Text(
+        "AUROC is the chance that a tile inside the regions scores higher than one outside them on the same slide: 0.5 "
+        "means that the score ignores the regions. Each slide is scored by models that did not train on it, with the "
+        f"evidence for its own label, where known. Figures are means over at most {MOST_CASES} cases, with "
+        "95% intervals.",
+        "quiet",
+    )
+    yield Table(
+        "Regions",
+        "How well the tiles' scores pick out each class of region.",
+        ["Region", "Score", "Slides", "AUROC", f"Top {TOP_SHARE:.0%} of tiles inside", "All tiles inside"],
+        [
+            [own["region"], _title(report, own["score"]), own["slides"]]
+            + [Interval(own[name], 2) for name in ("auroc", "top", "share")]
+            for own in scores
+        ],
+    )
+
+
+def _title(report: Report, column: str) -> str:
+    target, is_evidence, name = column.partition("evidence_")
+    return f"Evidence for {target.replace(':', ' ')}{report.name(name)}" if is_evidence else "Attention"

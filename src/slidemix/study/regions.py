@@ -1,0 +1,130 @@
+"""Drawn regions in a study: which slides have them, whether that gives the label away, and which tiles they choose."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from scipy.stats import chi2_contingency, fisher_exact
+
+from slidemix.cohort.matching import Entry
+from slidemix.errors import InputError, SlidemixError, some
+from slidemix.features.drawings import Drawings, Grid
+from slidemix.features.drawn import Drawn
+from slidemix.features.reading import read_header
+from slidemix.progress import counted, say
+from slidemix.status import InputStatus
+from slidemix.study.config import StudyConfig
+from slidemix.study.labelling import make_tasks
+from slidemix.tasks.classification import Classification
+from slidemix.tasks.targets import Tasks, known
+
+SIGNIFICANT, LEAST_DIFFERENCE = 0.05, 0.2  # in the share of slides that have a drawing
+
+
+@dataclass(frozen=True)
+class Chosen:
+    """The entries that go on. Where regions only score the evidence, some have no drawing."""
+
+    entries: list[Entry]
+    failed: list[InputStatus] = field(default_factory=list)
+    drawn: dict[str, Drawn] = field(default_factory=dict)  # by file id
+    cautions: list[str] = field(default_factory=list)
+
+
+def with_drawings(entries: list[Entry], drawings: Drawings | None, tasks: Tasks | None, config: StudyConfig) -> Chosen:
+    """From the drawings alone, before hours go into the slides."""
+    if not drawings:
+        return Chosen(entries)
+    causes = {}
+    for entry in counted(entries, "Reading regions", "files"):
+        try:
+            drawings.areas(entry.source.id)
+        except InputError as error:
+            causes[entry.source.id] = str(error)
+    chosen = _sorted_out(entries, causes, drawings)
+    if tasks:
+        chosen = replace(chosen, cautions=list(_giveaways(entries, causes, tasks, left_out=drawings.selects)))
+        for caution in chosen.cautions:
+            say(caution)
+    if tasks and chosen.failed:
+        try:
+            tasks.fit(make_tasks(chosen.entries, config).encode([entry.values for entry in chosen.entries]))
+        except SlidemixError as error:
+            raise SlidemixError(
+                f"{len(causes)} slides have no usable drawing, and too few are left. {error} "
+                f"{' '.join(chosen.cautions)} Draw regions on the slides of every class, or add --whole-slides to use "
+                "the regions only for scoring the evidence."
+            ) from error
+    return chosen
+
+
+def choose_tiles(
+    entries: list[Entry],
+    features: Mapping[str, Path],
+    drawings: Drawings | None,
+    slides: Mapping[str, Path],
+    slide_mpp: float | None,
+) -> Chosen:
+    """Among the rows of each entry's feature file. `slides` give other tools' features their bounds and scale."""
+    if not drawings:
+        return Chosen(entries)
+    drawn, causes = {}, {}
+    for entry in counted(entries, "Choosing tiles", "slides"):
+        name = entry.source.id
+        try:
+            header = read_header(features[name])
+            drawings.check_holds_all(name, header)
+            drawn[name] = drawings.choose(
+                name, Grid.of_features(header, slides.get(name), entry.slide_mpp or slide_mpp)
+            )
+            if header.spec.has_regions and not drawn[name].left_out:
+                drawn[name].note = header.geometry.note
+        except InputError as error:
+            causes[name] = str(error)
+    chosen = replace(_sorted_out(entries, causes, drawings), drawn=drawn)
+    for cause in dict.fromkeys(causes.values()) if not drawings.selects else ():
+        names = some((name for name, own in causes.items() if own == cause), 40)
+        say(f"Used whole, and not scored against regions: {names}. Of each, {cause}.")
+    return chosen
+
+
+def _sorted_out(entries: list[Entry], causes: Mapping[str, str], drawings: Drawings) -> Chosen:
+    if len(causes) == len(entries):
+        name, cause = next(iter(causes.items()))
+        raise SlidemixError(f"The regions in {drawings.root} fit no input. {name}: {cause}.")
+    if not drawings.selects:
+        return Chosen(entries)
+    failed = [replace(own.status(causes[own.source.id]), status="failed") for own in entries if own.source.id in causes]
+    for own in failed:
+        say(f"Failed: {own.file}: {own.reason}.")
+    return Chosen([entry for entry in entries if entry.source.id not in causes], failed)
+
+
+def _giveaways(entries: Sequence[Entry], lacking: Mapping[str, str], tasks: Tasks, *, left_out: bool) -> Iterator[str]:
+    """By patient. The drawings' size is audited later, along with the other shortcuts."""
+    for task in tasks:
+        patients = {(entry.patient, entry.values[task.label]): entry.values for entry in entries}
+        drawn = {(entry.patient, entry.values[task.label]) for entry in entries if entry.source.id not in lacking}
+        targets = Tasks([task]).encode(list(patients.values()))
+        labelled = known(targets, 0)
+        has_drawing = np.array([key in drawn for key in patients])[labelled]
+        is_classes = isinstance(task, Classification)
+        counts = pd.crosstab(
+            targets[labelled, 0, 0] if is_classes else Tasks([task]).strata(targets[labelled]), has_drawing
+        )
+        if min(counts.shape) < 2:
+            continue
+        shares = counts[True] / counts.sum(axis=1)
+        p = (fisher_exact if len(counts) == 2 else chi2_contingency)(counts).pvalue
+        if p < SIGNIFICANT and np.ptp(shares) > LEAST_DIFFERENCE:
+            names = task.classes if isinstance(task, Classification) else []
+            by_class = [f"{share:.0%} of {names[int(i)]}" for i, share in shares.items()] if names else []
+            effect = (
+                "The slides without one are left out, so those that remain are not a fair sample."
+                if left_out
+                else "The evidence is scored on the drawn slides only."
+            )
+            detail = f": {', '.join(by_class)} patients have one" if by_class else ""
+            yield f"Having a drawing gives {task.label!r} away{detail}. {effect}"
