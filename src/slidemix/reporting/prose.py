@@ -154,4 +154,7 @@ def threshold(report: Report, task: AnyTask, summary: Summary | None) -> Iterato
     )
     if summary:
         found, spared = (summary["pooled"][f"sensitivity_{task.classes[c]}"] for c in (sought, 1 - sought))
-        yield f"It reached a sensitivity of {with_interval(found)}, at a specificity of {with_interval(spared)}."
+        yield (
+            f"It reached a sensitivity of {with_interval(found)} for {report.name(name)}, at a specificity of "
+            f"{with_interval(spared)}."
+        )
