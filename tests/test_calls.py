@@ -151,3 +151,9 @@ def test_no_figure_over_the_classes_is_given_where_one_is_lacking():
     easy = table[part == "easy"]
     expected = np.mean([roc_auc_score(easy["label"] == name, easy[f"p_{name}"]) for name in "ab"])
     assert external["over_present_classes"]["auroc"]["value"] == pytest.approx(expected)
+
+
+def test_a_run_on_slides_makes_no_promise_that_its_patients_are_too_few_for(features, tmp_path):
+    options = {"label": "diagnosis", "model": "linear-probe", "unit": "slide", "folds": 3}  # 24 slides of 12 patients
+    run = slidemix.train(features.input, features.table, out=tmp_path, **options)
+    assert set(run.predictions["plausible"]) == {"neg;pos"}

@@ -87,7 +87,8 @@ def _fold_predictions(
         validations.append((member.validation, scores.of(member, member.validation).logits))
         tested[member.reported_as].append(scores.of(member, fold.test).logits)
     stats = study.tasks.fit(study.targets[fold.pool])
-    ensemble = FoldEnsemble.calibrate(study.tasks, stats, validations, study.targets, experiment.settings.study.tasks)
+    config, whose = experiment.settings.study.tasks, np.array([case.group for case in study.cases])
+    ensemble = FoldEnsemble.calibrate(study.tasks, stats, validations, study.targets, config, whose)
     ood_scores = detector.ood_score(bags.fair_samples(fold.test))
     parts = {part: ensemble.predict(fold.test, logits, ood_scores) for part, logits in tested.items()}
     return ensemble.predict(fold.test, [*chain(*tested.values())], ood_scores), parts

@@ -95,7 +95,7 @@ def outputs(report: Report, task: AnyTask, cite: Citations) -> Iterator[str]:
                 f"A case was called {sought} from a threshold that was set on validation patients to find "
                 f"{100 * s['sensitivity']:g}% of that class."
             )
-        else:
+        elif task.outputs > 2 or not s["sensitivity"]:
             yield "A case was given the class whose probability was highest relative to its share in training."
         whom = "each class" if folds and isinstance(folds[0].plausible_from, list) else "all patients together"
         yield f"Conformal prediction sets{cite('conformal')} were fitted to cover {100 * s['coverage']:g}% of {whom}."
