@@ -15,7 +15,7 @@ from slidemix.errors import SlidemixError, some
 from slidemix.tasks import class_metrics
 from slidemix.tasks.calibration import fit_rescaling, lower_bound, patients_needed, rescaled
 from slidemix.tasks.config import TaskConfig
-from slidemix.tasks.task import Calibration, TargetStats, Task
+from slidemix.tasks.task import Calibration, Patients, TargetStats, Task
 from slidemix.tasks.weighted import Metric, distinct, patient_numbers, ranking, ratio
 from slidemix.text import spelling_key
 
@@ -88,12 +88,7 @@ class Classification(Task):
             )
 
     def calibrate(
-        self,
-        estimates: np.ndarray,
-        targets: np.ndarray,
-        stats: TargetStats,
-        config: TaskConfig,
-        patients: np.ndarray | None = None,
+        self, estimates: np.ndarray, targets: np.ndarray, stats: TargetStats, config: TaskConfig, whose: Patients = None
     ) -> Calibration:
         self.check_calibration(targets, config)
         labels = self.strata(targets)
@@ -102,10 +97,10 @@ class Classification(Task):
             prior=stats.prior, slope=slope, offsets=offsets.tolist(), calibration_patients=len(labels)
         )
         p = self.calibrated(estimates, calibration)
-        whose = np.arange(len(labels)) if patients is None else patients
+        patients = np.arange(len(labels)) if whose is None else whose
 
         def cut(c: int, share: float) -> float:
-            return lower_bound(p[labels == c, c], share, len(set(whose[labels == c])))
+            return lower_bound(p[labels == c, c], share, len(set(patients[labels == c])))
 
         calibration.plausible_from = [cut(c, config.coverage) for c in range(self.outputs)]
         if config.sensitivity and self.outputs == 2:

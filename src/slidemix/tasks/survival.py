@@ -14,7 +14,7 @@ from slidemix.errors import SlidemixError
 from slidemix.tasks.config import SurvivalConfig, TaskConfig
 from slidemix.tasks.survival_curves import fit_curve, survival_at
 from slidemix.tasks.survival_metrics import at_horizon, c_index
-from slidemix.tasks.task import Calibration, TargetStats, Task
+from slidemix.tasks.task import Calibration, Patients, TargetStats, Task
 from slidemix.tasks.weighted import Metric, patient_numbers
 from slidemix.text import number
 
@@ -78,12 +78,7 @@ class Survival(Task):
             )
 
     def calibrate(
-        self,
-        estimates: np.ndarray,
-        targets: np.ndarray,
-        stats: TargetStats,
-        config: TaskConfig,
-        patients: np.ndarray | None = None,
+        self, estimates: np.ndarray, targets: np.ndarray, stats: TargetStats, config: TaskConfig, whose: Patients = None
     ) -> Calibration:
         self.check_calibration(targets, config)
         calibration = Calibration(

@@ -12,6 +12,8 @@ from torch import Tensor
 from slidemix.tasks.config import TaskConfig
 from slidemix.tasks.weighted import Metric
 
+Patients = np.ndarray | None  # each case's patient; None where every case is a patient
+
 
 class TargetStats(BaseModel):
     """What a task takes from a fold's training patients, besides the models' weights."""
@@ -94,14 +96,9 @@ class Task(BaseModel, ABC):
         return
 
     def calibrate(
-        self,
-        estimates: np.ndarray,
-        targets: np.ndarray,
-        stats: TargetStats,
-        config: TaskConfig,
-        patients: np.ndarray | None = None,
+        self, estimates: np.ndarray, targets: np.ndarray, stats: TargetStats, config: TaskConfig, whose: Patients = None
     ) -> Calibration:
-        """Learn from estimates for cases that their models did not train on. `patients` says whose each is."""
+        """Learn from estimates for cases that their models did not train on."""
         return Calibration(prior=stats.prior)
 
     def calibrated(self, estimates: np.ndarray, calibration: Calibration) -> np.ndarray:
