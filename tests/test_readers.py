@@ -7,7 +7,7 @@ import imagecodecs
 import numpy as np
 import pytest
 import tifffile
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 from openslide import OpenSlide
 from PIL import Image, ImageCms, ImageFilter
@@ -253,6 +253,7 @@ def test_padded_levels(tmp_path, levels_state_their_scale):
 
 
 @given(st.integers(2000, 90_000), st.integers(2000, 90_000), st.sampled_from([2, 4]), st.booleans())
+@example(8192, 8192, 4, True)  # the last level is one tile, as it would be at half the downsample
 def test_no_level_gets_a_wrong_scale(width, height, step, padded):
     sizes = [[-(-side // step**i) for side in (width, height)] for i in range(4)]
     sizes[1:] = [[side + -side % 256 * padded for side in size] for size in sizes[1:]]
@@ -427,3 +428,21 @@ def test_isyntax_levels_are_addressed_in_their_own_pixels(tmp_path, monkeypatch)
     monkeypatch.setattr(isyntax.ISyntax, "open", lambda path: file)
     with open_slide(tmp_path / "s.isyntax") as slide:
         assert np.array_equal(slide.read(Region(128, 64, 128, 128), (64, 64)), scene()[64:192:2, 128:256:2])
+
+
+def test_the_awkward_samples(data):
+    folder, four = data / "awkward" / "slides", [[0, 0], [256, 0], [0, 256], [256, 256]]
+    like = ["webp_tiles", "jpeg2000_tiles", "ycbcr", "imagej_microns", "lilac_glass", "black_fill"]
+    for path in (path for name in like for path in folder.glob(f"{name}*")):
+        with open_slide(path) as slide:
+            tissue_part = np.asarray(slide.read(Region(0, 0, 512, 512), (512, 512)), int)
+        assert corners(path, tile_px=256) == four, path
+        assert np.abs(tissue_part - whole(folder / "reference.tif")[:512, :512]).mean() < 8, path
+    assert corners(folder / "green_ink_over_tissue.tif", tile_px=256) == four[2:]
+    assert corners(folder / "padded_levels.tif", tile_px=256) == [[1536, 1536]]
+    assert len(corners(folder / "pale_counterstain.tif", tile_px=256)) == 8
+    assert np.array_equal(whole(stack := folder / "three_focal_planes.svs"), tifffile.imread(stack, key=1))
+    with pytest.raises(InputError, match=r"0\.025.*--slide-mpp"):
+        corners(folder / "tenth_mpp.tif")
+    assert whole(folder / "RGB-8bit.czi").shape == (624, 924, 3)
+    assert whole(folder / "small_dicom.dcm").shape == (2638, 3236, 3)

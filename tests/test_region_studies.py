@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import zlib
 from urllib.request import ProxyHandler, build_opener
 
 import h5py
@@ -9,6 +10,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import shapely
+import tifffile
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
@@ -88,7 +90,7 @@ def test_the_viewer_gets_the_outlines(run):
     assert case["slides"][0]["regions"] and outlines["Tumor"].equals(TUMOUR) and outlines["Necrosis"].equals(NECROSIS)
 
 
-def test_a_run_remembers_its_regions(cohort, run, tmp_path):
+def test_a_run_remembers_its_regions(cohort, run, tmp_path, no_figures):
     write_bag(tmp_path / "new" / "s1.h5", (bag := read_features(cohort / "features" / "s1.h5") * 0.9), CORNERS)
     write_bag(tmp_path / "cut" / "s1.h5", bag[IN_TUMOUR & ~IN_NECROSIS])
     with pytest.raises(SlidemixError, match=r"trained only on tiles inside.*--regions"):
@@ -98,7 +100,7 @@ def test_a_run_remembers_its_regions(cohort, run, tmp_path):
     assert drawn.predictions["p_pos"][0] == pytest.approx(cut.predictions["p_pos"][0], abs=1e-6)
 
 
-def test_slides_without_usable_regions_are_named_and_audited(cohort, drawings, tmp_path):
+def test_slides_without_usable_regions_are_named_and_audited(cohort, drawings, tmp_path, no_figures):
     for i in range(0, 12, 2):
         (drawings / f"s{i}.svs.geojson").unlink()
     for i in range(1, 24, 2):  # the positives' drawings are the larger
@@ -117,7 +119,7 @@ def test_slides_without_usable_regions_are_named_and_audited(cohort, drawings, t
         train(cohort, tmp_path / "refused", regions=drawings)
 
 
-def test_the_evidence_is_scored_against_the_regions(cohort, drawings, tmp_path):
+def test_the_evidence_is_scored_against_the_regions(cohort, drawings, tmp_path, no_figures):
     rng = np.random.default_rng(1)
     for i in range(24):
         write_bag(tmp_path / "f" / f"s{i}.h5", rng.normal(size=(24, 4)) + 9 * (i % 2) * IN_TUMOUR[:, None], CORNERS)
@@ -177,3 +179,15 @@ def test_embedding_inside_regions_and_saving_the_tiles(tmp_path, tiny):
         slidemix.embed(tmp_path / "in", out=out, tile_px=64, **tiny)
     qupath(tmp_path / "drawings" / "a.geojson", feature(shapely.box(0, 0, 256, 192)))
     assert "embedded with other regions" in str(slidemix.check(out, regions=tmp_path / "drawings"))
+
+
+def test_qupaths_pixels_count_from_the_scanned_area(tmp_path, tiny):
+    """For other tools' features, only the slide says where that starts."""
+    tiles = (zlib.compress(tissue(64, 64, seed=i).tobytes()) * (i in (5, 6, 9, 10)) for i in range(12))
+    layout = {"shape": (192, 256, 3), "dtype": np.uint8, "tile": (64, 64), "resolution": (50800, 50800)}
+    tifffile.imwrite(slide := tmp_path / "a.tiff", tiles, compression="zlib", **layout)
+    drawing = qupath(tmp_path / "a.geojson", feature(shapely.box(64, 0, 128, 64)))
+    slidemix.embed(slide, out=tmp_path / "out", regions=drawing, tile_px=64, **tiny)
+    assert read_header(tmp_path / "out" / "a.h5").coords.tolist() == [[128, 64]]
+    write_bag(tmp_path / "a.h5", np.eye(4), [[64, 64], [128, 64], [64, 128], [128, 128]])
+    assert "1 instances" in str(slidemix.check(tmp_path / "a.h5", regions=drawing, slides=slide))

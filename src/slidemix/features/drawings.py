@@ -164,7 +164,7 @@ class Drawings:
         return Drawn(
             file=self.file(id),
             origin=origin,
-            area=(wanted if self._confines or not self.selects else excluded).area / (grid.tile[0] * grid.tile[1]),
+            area=(wanted if self._confines else excluded).area / (grid.tile[0] * grid.tile[1]),
             left_out=int((~kept).sum()),
             kept=packed(kept),
             inside={name: packed(mostly_inside(areas[name], grid.corners, grid.tile)) for name in scored},

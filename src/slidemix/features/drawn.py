@@ -13,7 +13,7 @@ class Drawn(BaseModel):
 
     file: Path
     origin: tuple[float, float]  # as `read_regions` takes it
-    area: float  # in tiles
+    area: float  # in tiles, of the regions that chose among them
     left_out: int
     kept: str
     inside: dict[str, str]  # by class

@@ -127,4 +127,4 @@ def _giveaways(entries: Sequence[Entry], lacking: Mapping[str, str], tasks: Task
                 else "The evidence is scored on the drawn slides only."
             )
             detail = f": {', '.join(by_class)} patients have one" if by_class else ""
-            yield f"Having a drawing gives {task.label!r} away{detail}. {effect}"
+            yield f"Having a drawing gives “{task.label}” away{detail}. {effect}"

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import product
-from math import ceil, floor
+from math import ceil, floor, isclose
 
 from PIL import Image
 
@@ -44,13 +44,15 @@ def true_downsamples(levels: Sequence[Level]) -> dict[int, float]:
     base, found, padded = levels[0], {0: 1.0}, False
     for index, level in enumerate(levels[1:], 1):
         by_size = (base.size[0] / level.size[0] + base.size[1] / level.size[1]) / 2
-        possible = [d for d in _downsamples(base, level, by_size, padded=padded) if d > max(found.values())]
+        *finer, last = found.values()
+        in_step = bool(finer) and isclose(by_size / last, last / finer[-1], rel_tol=0.01)
+        possible = [d for d in _downsamples(base, level, by_size, padded=padded, in_step=in_step) if d > last]
         if len(possible) == 1:
             found[index], padded = possible[0], padded or abs(possible[0] / by_size - 1) > 0.01
     return found
 
 
-def _downsamples(base: Level, level: Level, by_size: float, *, padded: bool) -> list[float]:
+def _downsamples(base: Level, level: Level, by_size: float, *, padded: bool, in_step: bool) -> list[float]:
     """A level of whole tiles may have been padded to them, and then its size does not give its scale."""
     sides = zip(level.size, base.size, strict=True)
     as_sized = [by_size] if all(abs(own - whole / by_size) < max(2, own / 100) for own, whole in sides) else []
@@ -62,7 +64,7 @@ def _downsamples(base: Level, level: Level, by_size: float, *, padded: bool) -> 
     whole = [float(d) for d in range(2, MAX_DOWNSAMPLE + 1) if level.could_be(base, d)]
     usual = [d for d in whole if int(d).bit_count() == 1]
     if as_sized and by_size.is_integer() and not padded:
-        return as_sized if by_size in usual else as_sized + usual
+        return as_sized if by_size in usual and in_step else list({by_size, *usual})
     return usual or whole or as_sized
 
 
