@@ -8,10 +8,12 @@ nav:
   - Tutorials:
       - tutorial-slides.md
       - tutorial-smears.md
+      - tutorial-clinical.md
       - tutorial-sharing.md
   - How to:
       - inputs.md
       - tables.md
+      - clinical.md
       - slides.md
       - regions.md
       - encoders.md

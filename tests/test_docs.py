@@ -35,10 +35,27 @@ def examples(page):
         yield from [code] if language == "python" else (line[1:] for line in lines if line[:1] == ["slidemix"])
 
 
+def write_stains(folder, vectors, prefix):
+    """The files of the tutorial on clinical data, whose settings file is taken from its page."""
+    rng, ids = np.random.default_rng(ord(prefix)), [f"{prefix}{i:02}" for i in range(16)]
+    vectors.mkdir(parents=True)
+    for stain in ("HE", "CD3", "CD8"):
+        np.savez(vectors / stain, **{id: rng.normal(size=6) for id in ids})
+    table = pd.DataFrame({"p16": [0, 1] * 8, "fold": np.repeat([0, 1], 8)}, pd.Index(ids, name="patient_id"))
+    table.to_csv(folder / "labels.csv")
+    table[["p16"]].add_prefix("hpv_association_").to_csv(folder / "pathological.csv")
+    columns = ["sex", "smoking_status", "age_at_initial_diagnosis"]
+    pd.DataFrame(rng.integers(3, size=(16, 3)), table.index, columns).to_csv(folder / "clinical.csv")
+    [settings] = re.findall(r"```toml\n(.*?)```", (ROOT / "docs/tutorial-clinical.md").read_text(), re.S)
+    (folder / "p16.toml").write_text(settings)
+
+
 @pytest.fixture(scope="module")
 def inputs(tmp_path_factory):
     """Every file that an example names."""
     folder = tmp_path_factory.mktemp("manual")
+    write_stains(folder / "hancock", folder / "hancock" / "stains", "P")
+    write_stains(folder / "new-cohort", folder / "new-cohort", "N")
     for i in range(8):
         write_pyramid(folder / "slides" / f"S{i}.tiff", tissue(256, 512, seed=i), 0.5)
     for name in (*(f"S{i}" for i in range(8)), "new-slide"):

@@ -149,6 +149,7 @@ def _record(experiment: Experiment, predictions: Sequence[FoldPrediction]) -> Re
     study, features = experiment.study, experiment.study.features
     as_used = experiment.spec.config.flat() | features.model_dump(include={"mpp", "tile_px"}, exclude_none=True)
     as_used |= {"clinical": [column.name for column in study.clinical], "source": list(study.sources)}
+    as_used["one_vector"] = experiment.spec.one_vector
     return Record(
         fingerprint=experiment.fingerprint,
         versions=current_versions(),
