@@ -17,6 +17,7 @@ nav:
       - slides.md
       - regions.md
       - encoders.md
+      - colour.md
       - other-tools.md
       - models.md
       - settings.md

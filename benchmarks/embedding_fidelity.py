@@ -78,7 +78,7 @@ def colour(bench: Bench) -> None:
     """Models are trained on the colours as they are, and tested on shifted ones."""
     rows = []
     for cohort in COHORTS:
-        for stain in ("none", "reinhard", "macenko"):
+        for stain in ("none", "reinhard", "macenko") if cohort == "colon" else ("none", "reinhard"):
             folders = [_embedded(bench, cohort, stain, shift) for shift in (None, *SHIFTS)]
             scores = [_scores(bench, cohort, folders[0], tested) for tested in folders]
             cells = [" / ".join(f"{x.mean():.2f} ± {x.std(ddof=1):.2f}" for x in own.T) for own in scores]
