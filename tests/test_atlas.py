@@ -1,6 +1,7 @@
 """The atlas, on cohorts with planted kinds of tile."""
 
 import shutil
+from html import unescape
 from types import SimpleNamespace
 
 import numpy as np
@@ -18,6 +19,7 @@ from slidemix.atlas.colours import cluster_colours
 from slidemix.atlas.columns import Columns
 from slidemix.atlas.galleries import Example
 from slidemix.atlas.quality import suspicions
+from slidemix.features.reading import read_file
 
 from generated import QUICK, glass, tissue, write_bag
 
@@ -194,3 +196,32 @@ def test_evidence_is_that_of_a_run_with_other_inputs_whose_features_moved(plante
     evidence = slidemix.explore(planted.input, run=run, clusters=4, out=tmp_path / "atlas").evidence
     own = evidence.query("evidence_for == 'pos'")
     assert set(own["patients"]) == {11} and own["evidence"].sum() == pytest.approx(np.mean(totals), rel=1e-4)
+
+
+def test_leaving_a_cluster_out_is_like_deleting_its_tiles(planted, tmp_path):
+    """The same in training, in explanations, and in a package that predicts without the atlas."""
+    atlas = shutil.copytree(planted.atlas.path, tmp_path / "atlas")
+    slidemix.explore(planted.input, clusters=4, cluster_names="2=Fat,4=fat", out=atlas)
+    for name, kinds in planted.kinds.items():
+        header, features = read_file(planted.input / f"{name}.h5")
+        kept = np.isin(kinds, [STROMA, TUMOUR])
+        write_bag(tmp_path / "deleted" / f"{name}.h5", features[kept], header.coords[kept])
+    options = QUICK | {"table": planted.table, "label": "diagnosis", "model": "linear-probe", "folds": 2}
+    run = slidemix.train(planted.input, atlas=atlas, exclude_clusters="fat", out=tmp_path / "run", **options)
+    by_hand = slidemix.train(tmp_path / "deleted", out=tmp_path / "by-hand", **options)
+    assert run.predictions["p_pos"].tolist() == pytest.approx(by_hand.predictions["p_pos"].tolist(), abs=1e-5)
+    pd.testing.assert_frame_equal(run.instances("013"), by_hand.instances("013"), atol=1e-5)
+    assert "clusters 2 (Fat), 4 (fat)" in unescape((run.path / "report.html").read_text())
+    for wrong, cause in (("fatt", "Did you mean 'fat'"), ("1,3,fat", "Keep at least one")):
+        with pytest.raises(SlidemixError, match=cause):
+            slidemix.train(planted.input, atlas=atlas, exclude_clusters=wrong, out=tmp_path / "refused", **options)
+
+    shutil.rmtree(atlas)
+    slidemix.package(run, out=tmp_path / "model.slidemix")
+    (tmp_path / "new").mkdir()
+    shutil.copy(planted.input / "013a.h5", tmp_path / "new")
+    write_bag(tmp_path / "new" / "only-fat.h5", 100 + 20 * np.eye(8)[[FAT, FAT]])
+    predicted = slidemix.predict(tmp_path / "model.slidemix", tmp_path / "new", out=tmp_path / "p", pages=False)
+    expected = slidemix.predict(by_hand, tmp_path / "deleted" / "013a.h5", out=tmp_path / "q", pages=False)
+    assert predicted.predictions["p_pos"].tolist() == pytest.approx(expected.predictions["p_pos"].tolist(), abs=1e-5)
+    assert predicted.failed["id"].tolist() == ["only-fat"]

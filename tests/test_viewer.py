@@ -8,14 +8,16 @@ from urllib.parse import parse_qsl, urlsplit
 import numpy as np
 import pandas as pd
 import pytest
+import shapely
 import tifffile
 from PIL import Image
 from playwright.sync_api import expect
 
 import slidemix
+from slidemix.atlas.colours import cluster_colours
 from slidemix.viewer.cases import Listed
 
-from generated import GLASS, PINK, PURPLE, QUICK, feature_cohort, write_bag
+from generated import GLASS, PINK, PURPLE, QUICK, feature, feature_cohort, qupath, write_bag
 
 MARKUP = "<img src=x onerror=alert(1)>&a=#b"
 expect.set_options(timeout=30_000)  # for a busy machine
@@ -113,6 +115,28 @@ def test_a_slide_has_its_scores_scale_navigator_and_mask(slides, slide_viewer, v
     page.check("#mask")
     expect(page.locator("#legend")).to_contain_text("Not tissue")
     page.wait_for_function("() => document.querySelector('img.mask')?.naturalWidth == 256")
+
+
+def test_regions_and_clusters_are_layers(slides, tmp_path, visit):
+    x, y = slides.table.set_index("slide").loc["s0-3", ["x", "y"]]
+    qupath(tmp_path / "regions" / "s0-3.geojson", feature(shapely.box(x, y, x + 64, y + 64), "Tumor"))
+    options = {"regions": tmp_path / "regions", "whole_slides": True, "pages": False, "out": tmp_path / "predicted"}
+    predicted = slidemix.predict(slides.run, slides.input / "s0-3.tiff", **options)
+    atlas = slidemix.explore(slides.run.path / "features", clusters=2, cluster_names="2=lesion", out=tmp_path / "atlas")
+    with slidemix.view(predicted, atlas=atlas.path) as viewer:
+        page = visit(viewer.url + "#case=s0-3&layer=clusters")
+        page.check("#regions")
+        expect(page.locator("#legend .figures > span")).to_have_text(
+            ["Cluster 1", "92%", "2: lesion", "8%", "Tumor", ""]
+        )
+        shown(page, "s0-3")
+        drawn = page.locator("path.region").evaluate("(path) => path.getBoundingClientRect().toJSON()")
+        corners = [*screen_point(page, x, y), *screen_point(page, x + 64, y + 64)]
+        assert [drawn[side] for side in ("left", "top", "right", "bottom")] == pytest.approx(corners, abs=3)
+        page.fill("#opacity", "1")
+        lesion, other = colours_at(page, (x + 32, y + 32), ((x + 96) % 256, y + 32))
+        assert np.allclose([other, lesion], cluster_colours(2), atol=25)
+        page.close()
 
 
 def test_similar_tiles_lead_to_other_patients_lesions(slides, slide_viewer, visit):

@@ -11,7 +11,7 @@ from pydantic import ValidationError
 from pydantic.fields import FieldInfo
 from pydantic_core import to_jsonable_python
 
-from slidemix.atlas.config import AtlasConfig, AtlasFolderConfig
+from slidemix.atlas.config import AtlasConfig
 from slidemix.cohort.config import FoldConfig, SeedConfig, TableConfig
 from slidemix.config import Config, option
 from slidemix.encoders.config import EncoderConfig, WeightsConfig
@@ -27,6 +27,7 @@ from slidemix.experiments.config import (
 )
 from slidemix.explanations.config import PictureConfig
 from slidemix.extraction.config import EmbeddingConfig, PreparationConfig, TileExportConfig
+from slidemix.features.config import AtlasFolderConfig, ExclusionConfig
 from slidemix.learners.config import FROZEN_RECIPES, RECIPES, TrainingConfig
 from slidemix.models.config import AggregatorConfig, GateConfig, MixtureConfig, ModelConfig, TuningConfig
 from slidemix.reporting.config import PageConfig, ReportConfig
@@ -61,7 +62,6 @@ class Settings(GeneralConfig):
     report: ReportConfig
     case_pages: PageConfig
     exploring: AtlasConfig
-    clustered: AtlasFolderConfig
     machine: MachineConfig
 
     def for_record(self) -> dict[str, Any]:
@@ -74,7 +74,8 @@ class Settings(GeneralConfig):
 
 _EMBEDDING = EncoderConfig, WeightsConfig, TilingConfig, PreparationConfig, TileExportConfig, ImageConfig
 _FOLDS = FoldConfig, SeedConfig
-_STUDY = TableConfig, TaskConfig, SurvivalConfig, *_FOLDS, AggregatorConfig, MixtureConfig, TrainingConfig
+_COHORT = TableConfig, TaskConfig, SurvivalConfig, *_FOLDS, AtlasFolderConfig, ExclusionConfig
+_STUDY = *_COHORT, AggregatorConfig, MixtureConfig, TrainingConfig
 _TRAINING = *_STUDY, ModelConfig, AnalysisConfig, PictureConfig
 _NEW_CASES = TableConfig, InputsConfig, IdentityConfig, WeightsConfig, ImageConfig, PictureConfig, RegionConfig
 _ALWAYS = MachineConfig, FileConfig, GeneralConfig

@@ -50,6 +50,14 @@ class SeedKeywords(TypedDict, total=False):
     seed: int
 
 
+class AtlasFolderKeywords(TypedDict, total=False):
+    atlas: str | Path | None
+
+
+class ExclusionKeywords(TypedDict, total=False):
+    exclude_clusters: str | Sequence[str | int]
+
+
 class AggregatorKeywords(TypedDict, total=False):
     width: int
     attention_width: int
@@ -214,16 +222,14 @@ class AtlasKeywords(TypedDict, total=False):
     run: str | Path | None
 
 
-class AtlasFolderKeywords(TypedDict, total=False):
-    atlas: str | Path | None
-
-
 class CheckOptions(
     TableKeywords,
     TaskKeywords,
     SurvivalKeywords,
     FoldKeywords,
     SeedKeywords,
+    AtlasFolderKeywords,
+    ExclusionKeywords,
     AggregatorKeywords,
     MixtureKeywords,
     TrainingKeywords,
@@ -265,6 +271,8 @@ class TrainOptions(
     SurvivalKeywords,
     FoldKeywords,
     SeedKeywords,
+    AtlasFolderKeywords,
+    ExclusionKeywords,
     AggregatorKeywords,
     MixtureKeywords,
     TrainingKeywords,
@@ -286,6 +294,8 @@ class RunOptions(
     SurvivalKeywords,
     FoldKeywords,
     SeedKeywords,
+    AtlasFolderKeywords,
+    ExclusionKeywords,
     AggregatorKeywords,
     MixtureKeywords,
     TrainingKeywords,
@@ -312,6 +322,8 @@ class DemoOptions(
     SurvivalKeywords,
     FoldKeywords,
     SeedKeywords,
+    AtlasFolderKeywords,
+    ExclusionKeywords,
     AggregatorKeywords,
     MixtureKeywords,
     TrainingKeywords,
@@ -336,6 +348,8 @@ class TuneOptions(
     SurvivalKeywords,
     FoldKeywords,
     SeedKeywords,
+    AtlasFolderKeywords,
+    ExclusionKeywords,
     AggregatorKeywords,
     MixtureKeywords,
     TrainingKeywords,
@@ -361,6 +375,8 @@ class CompareOptions(
     SurvivalKeywords,
     FoldKeywords,
     SeedKeywords,
+    AtlasFolderKeywords,
+    ExclusionKeywords,
     AggregatorKeywords,
     MixtureKeywords,
     TrainingKeywords,

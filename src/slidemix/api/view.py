@@ -22,5 +22,5 @@ def view(run: str | Path | Results, *, port: int = 0, **options: Unpack[ViewOpti
     settings = resolve(options)
     folder = Path(run.path if isinstance(run, Results) else run).absolute()
     pictures, slide_mpp = find_pictures(settings.pictures.slides), settings.embedding.images.slide_mpp
-    clusters = Clusters.load(settings.clustered.atlas) if settings.clustered.atlas else None
+    clusters = Clusters.load(atlas) if (atlas := settings.study.exclusion.atlas) else None
     return Viewer(Cases(folder, Hardware.choose(settings.machine), pictures, slide_mpp), clusters, port)

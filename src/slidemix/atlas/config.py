@@ -22,9 +22,3 @@ class AtlasConfig(Config):
     run: Annotated[Path | None, BeforeValidator(lambda run: getattr(run, "path", run))] = option(
         None, "A run, to show which clusters carry its evidence for each class."
     )
-
-
-class AtlasFolderConfig(Config):
-    title: ClassVar[str] = "Atlas"
-
-    atlas: Path | None = option(None, "The --out of `explore`, whose clusters are meant.")

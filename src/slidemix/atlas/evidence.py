@@ -59,8 +59,8 @@ def _cases(run: SavedRun, cohort: AtlasCohort) -> list[tuple[CaseToExplain, str]
     own = [(row, record.cases[row]) for row in rows]
     cases = [(CaseToExplain(c.id, case_bag(c, files, record.spec.clinical), row), c.group) for row, c in own]
     new, groups = [case for case in recognised if case.row is None], cohort.groups
-    if new and (record.spec.clinical or record.spec.sources):
-        say(f"{len(new)} cases are not the run's, and lack its other inputs. Their evidence is left out.")
+    if new and (record.spec.clinical or record.spec.sources or record.features.has_regions or record.exclusion):
+        say(f"{len(new)} cases are not the run's, which needs more than their whole bags. Their evidence is left out.")
     else:
         cases += [(case, groups[case.id]) for case in new]
     if not cases:

@@ -156,6 +156,7 @@ def _record(experiment: Experiment, predictions: Sequence[FoldPrediction]) -> Re
         settings=experiment.settings.for_record() | as_used,
         columns=study.columns,
         features=features,
+        exclusion=study.exclusion,
         encoder_weights=study.origin.weights_path if study.origin else None,
         encoder_revision=study.origin.weights_revision if study.origin else None,
         tasks=list(study.tasks),

@@ -15,6 +15,7 @@ from slidemix.experiments.cost import StudyCost
 from slidemix.extraction.estimates import Size, Workload
 from slidemix.features.bags import bag_size
 from slidemix.features.drawings import Drawings
+from slidemix.features.exclusion import Exclusion
 from slidemix.features.inspection import inspect_all
 from slidemix.learners.catalogue import check_model
 from slidemix.learners.spec import ModelSpec
@@ -74,7 +75,8 @@ def fill_in(checked: Checked, input: str | Path, table: TableLike | None, settin
         patient = matched.columns["patient"]
         entries, others, checked.columns = matched.entries, matched.left_over + others, str(matched)
 
-    files, bad = inspect_all([entry.source for entry in entries]) if found.kind == "features" else ({}, {})
+    sources, exclusion = [entry.source for entry in entries], Exclusion.of(config.exclusion)
+    files, bad = inspect_all(sources, exclusion=exclusion) if found.kind == "features" else ({}, {})
     sizes = {name: Size(file.file.instances, file.spec.mpp) for name, file in files.items()}
     if found.kind != "features":
         work = Workload(found.kind, settings.embedding, settings.machine, {e.source.id: e.slide_mpp for e in entries})

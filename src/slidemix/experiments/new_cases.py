@@ -65,7 +65,11 @@ def load_new_cases(
     chosen = choose_tiles(entries, paths, drawings, slides, settings.study.images.slide_mpp)
     statuses += chosen.failed
     left_out = {own.id for own in chosen.failed}
-    files, bad = inspect_all([own for name, own in sources.items() if name not in left_out], drawn=chosen.drawn)
+    files, bad = inspect_all(
+        [own for name, own in sources.items() if name not in left_out],
+        drawn=chosen.drawn,
+        exclusion=run.record.exclusion,
+    )
     failed = [InputStatus(name, "failed", cause, str(sources[name].path)) for name, cause in bad.items()]
     for own in failed:
         say(f"Failed: {own.file}: {own.reason}.")

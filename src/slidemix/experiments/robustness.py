@@ -31,9 +31,11 @@ def write_robustness(run: SavedRun, new: NewCohort, settings: Settings, folder: 
     embedder = Embedder.of(trained.kind, embedding_as_trained(run, trained, settings.embedding), settings.machine)
     jobs = [new.jobs[name] for case in cases for name in case.files]
     altered, decided = embed_altered(embedder, jobs, trained, folder.scratch / "altered"), {}
-    for name, paths in altered.items():
-        if whole := [case for case in cases if set(case.files) <= paths.keys() & altered[UNALTERED].keys()]:
-            files = new.files | {own: inspect(Source.of(own, path)).file for own, path in paths.items()}
+    usable: dict[str, set[str]] = {}
+    for name, paths in altered.items():  # the unaltered come first
+        read = {own: inspect(Source.of(own, path), exclusion=run.record.exclusion).file for own, path in paths.items()}
+        usable[name], files = {own for own, file in read.items() if file.size}, new.files | read
+        if whole := [case for case in cases if set(case.files) <= usable[name] & usable[UNALTERED]]:
             bags = [case_bag(case, files, new.clinical) for case in whole]
             by_fold, _ = run.predict_folds(bags, embedder.encoder.hardware)
             decided[name] = run.decide(by_fold, None).set_axis([case.id for case in whole])

@@ -10,7 +10,7 @@ from pydantic import BaseModel
 
 from slidemix.errors import InputError, SlidemixError
 from slidemix.features.batch import BagBatch, joined
-from slidemix.features.drawn import Drawn, unpacked
+from slidemix.features.drawn import Drawn, packed, unpacked
 from slidemix.features.reading import Header, read_file
 from slidemix.files import fingerprint
 
@@ -30,21 +30,31 @@ class FeatureFile(BaseModel):
     cell_sample: list[str] = []  # the smallest pixel digests: the same few for any copy of most of these cells
     dropped: list[int] = []  # rows that repeat other cells
     drawn: Drawn | None = None
+    allowed: str | None = None  # a packed mask of the rows outside the excluded clusters, if some are inside
 
     @property
     def digests(self) -> set[str]:
         return {self.digest, self.origin_digest or self.digest}
 
     @property
+    def held(self) -> np.ndarray:
+        """For each of the file's rows, whether the bag holds it."""
+        held = np.ones(self.instances, bool)
+        held[self.dropped] = False
+        for mask in filter(None, [self.drawn.kept if self.drawn else None, self.allowed]):
+            held &= unpacked(mask)
+        return held
+
+    @property
     def size(self) -> int:
+        if self.allowed:
+            return int(self.held.sum())
         return self.instances - len(self.dropped) - (self.drawn.left_out if self.drawn else 0)
 
     def rows(self, header: Header) -> np.ndarray:
         """The file's rows that the bag holds: tiles in raster order, cells as they come."""
         order = np.arange(header.instances) if header.coords is None else np.lexsort(header.coords.T)
-        if self.drawn and self.drawn.left_out:
-            order = order[unpacked(self.drawn.kept)[order]]
-        return order[~np.isin(order, self.dropped)] if self.dropped else order
+        return order[self.held[order]] if self.size < self.instances else order
 
 
 Bag = Sequence[FeatureFile]
@@ -66,10 +76,14 @@ def sources_of(bag: Bag) -> Mapping[str, Bag]:
 
 
 def bag_name(bag: Bag) -> str:
-    files = [(file.digest, file.drawn.kept if file.drawn and file.drawn.left_out else file.dropped) for file in bag]
+    files = [(file.digest, _choice(file)) for file in bag]
     if isinstance(bag, FullBag):
         return fingerprint(files, repr(bag.clinical), {name: bag_name(own) for name, own in bag.sources.items()})
     return fingerprint(files)
+
+
+def _choice(file: FeatureFile) -> str | list[int]:
+    return packed(file.held) if file.size + len(file.dropped) < file.instances else file.dropped
 
 
 def full_size(bag: Bag) -> int:

@@ -13,6 +13,7 @@ from slidemix.execution.hardware import cores
 from slidemix.execution.threads import ahead
 from slidemix.features.bags import CHUNK_VALUES, FeatureFile
 from slidemix.features.drawn import Drawn
+from slidemix.features.exclusion import Exclusion
 from slidemix.features.reading import read_file
 from slidemix.features.sketches import directions, sketch_of
 from slidemix.features.spec import FeatureSpec, Origin
@@ -40,7 +41,11 @@ class Inspected:
 
 
 def inspect(
-    source: Source, working_set: WorkingSetWriter | None = None, dropped: Sequence[int] = (), drawn: Drawn | None = None
+    source: Source,
+    working_set: WorkingSetWriter | None = None,
+    dropped: Sequence[int] = (),
+    drawn: Drawn | None = None,
+    exclusion: Exclusion | None = None,
 ) -> Inspected:
     header, features = read_file(source.path)
     width = features.shape[1]
@@ -64,19 +69,23 @@ def inspect(
         dropped=list(dropped),
         drawn=drawn,
     )
-    if working_set:
+    file = exclusion.applied(file, header, features) if exclusion else file
+    if working_set and file.size:
         working_set.add(file, header, features, projected)
     return Inspected(file, header.spec, cells, header.origin)
 
 
 def inspect_all(
-    sources: Collection[Source], working_set: WorkingSetWriter | None = None, drawn: Mapping[str, Drawn] | None = None
+    sources: Collection[Source],
+    working_set: WorkingSetWriter | None = None,
+    drawn: Mapping[str, Drawn] | None = None,
+    exclusion: Exclusion | None = None,
 ) -> tuple[dict[str, Inspected], dict[str, str]]:
     """The good files, and what is wrong with the others, by id."""
 
     def outcome(source: Source) -> Inspected | str:
         try:
-            return inspect(source, working_set, drawn=(drawn or {}).get(source.id))
+            return inspect(source, working_set, drawn=(drawn or {}).get(source.id), exclusion=exclusion)
         except InputError as error:
             return str(error)
 

@@ -9,6 +9,8 @@ from slidemix.features.blanks import without_blanks
 from slidemix.features.inspection import Inspected
 from slidemix.features.sketches import near_copies
 
+EMPTIED = "all of it lies in the excluded clusters"
+
 
 @dataclass(frozen=True)
 class Repeats:
@@ -60,8 +62,10 @@ def find_repeats(files: list[Inspected], patients: dict[str, str]) -> Repeats:
             seen.add((patients[own.file.id], cell))
         if len(dropped) == own.file.instances:
             skipped[own.file.id] = "all of its cells are found in other folders too"
+        elif (file := own.file.model_copy(update={"dropped": dropped})).size:
+            parts[own.file.id] = file
         else:
-            parts[own.file.id] = own.file.model_copy(update={"dropped": dropped})
+            skipped[own.file.id] = EMPTIED
     remaining = {patients[name] for name in parts}
     pairs = [(a, b) for a, b in [*links, *sorted(twins_by_cells)] if a != b and {a, b} <= remaining]
     return Repeats(parts, skipped, without_blanks(pairs, list(parts.values()), patients))

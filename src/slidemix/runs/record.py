@@ -13,6 +13,7 @@ from slidemix.cohort.positive import positive_by_name
 from slidemix.errors import SlidemixError
 from slidemix.evaluation.recalibration import Recalibration
 from slidemix.features.bags import FeatureFile
+from slidemix.features.exclusion import Exclusion
 from slidemix.features.spec import FeatureSpec
 from slidemix.files import read_json, write_json
 from slidemix.learners.spec import ModelSpec
@@ -41,6 +42,7 @@ class About(BaseModel):
     training_patients: int
     calibrations: list[list[Calibration]] = Field([], alias="fitted")  # per fold and task
     recalibration: Recalibration | None = None
+    exclusion: Exclusion | None = None
     unknown_patients: bool = False  # whether it learned from patients whom it cannot recognise
 
     @property

@@ -17,7 +17,7 @@ from slidemix.runs.seen import Seen
 
 SHARED_FIELDS = (
     *("fingerprint", "versions", "features", "tasks", "models", "training_patients", "columns", "encoder_revision"),
-    *("spec", "calibrations", "recalibration"),
+    *("spec", "calibrations", "recalibration", "exclusion"),
 )
 # Besides numbers, switches and fixed words. These name columns, classes and models, and never a patient or a file.
 SHARED_TEXT_SETTINGS = (

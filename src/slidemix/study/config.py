@@ -10,6 +10,7 @@ from pydantic import BeforeValidator
 from slidemix.cohort.config import FoldConfig, TableConfig
 from slidemix.config import REPEATED, CommaSeparated, Config, option
 from slidemix.errors import SlidemixError
+from slidemix.features.config import ExclusionConfig
 from slidemix.slides.config import ImageConfig, RegionConfig
 from slidemix.tasks.config import TaskConfig
 
@@ -55,5 +56,6 @@ class StudyConfig(Config):
     inputs: InputsConfig = InputsConfig()
     drawings: RegionConfig = RegionConfig()
     images: ImageConfig = ImageConfig()
+    exclusion: ExclusionConfig = ExclusionConfig()
     folds: FoldConfig = FoldConfig()
     tasks: TaskConfig = TaskConfig()

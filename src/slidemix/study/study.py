@@ -15,8 +15,9 @@ from slidemix.cohort.folds import INNER_FOLDS, Fold, make_folds, stratified_grou
 from slidemix.cohort.matching import Entry
 from slidemix.errors import SlidemixError
 from slidemix.features.bags import Bag, FeatureFile
+from slidemix.features.exclusion import Exclusion
 from slidemix.features.inspection import Inspected, common_spec, inspect, inspect_all
-from slidemix.features.repeats import find_repeats
+from slidemix.features.repeats import EMPTIED, find_repeats
 from slidemix.features.spec import FeatureSpec, Origin
 from slidemix.features.working_set import WorkingSet, WorkingSetWriter
 from slidemix.learners.case_bags import case_bag
@@ -57,6 +58,7 @@ class Study(Cohort):
     sources: Mapping[str, FeatureSpec]
     giveaways: list[str]
     cautions: Sequence[str] = field(default=(), kw_only=True)
+    exclusion: Exclusion | None = field(default=None, kw_only=True)
 
     @cached_property
     def strata(self) -> np.ndarray:
@@ -80,6 +82,7 @@ def fold_cases(cases: list[Case], tasks: Tasks, config: StudyConfig) -> tuple[np
 
 def rehearse(plan: Plan, config: StudyConfig) -> None:
     """Refuse whatever the table alone rules out, before hours go into the files."""
+    Exclusion.of(config.exclusion)
     fold_cases(make_cases(plan.entries, config.table), plan.tasks, config)
 
 
@@ -107,8 +110,16 @@ def join_cases(
             notes.append(f"{len(file.dropped)} repeated cell images left out")
         if file and file.drawn and file.drawn.note:
             notes.append(file.drawn.note)
+        if file and file.allowed:
+            inside = file.model_copy(update={"allowed": None}).size - file.size
+            notes.append(f"{inside:,} instances in the excluded clusters left out")
         used = replace(entry.status(), reason="; ".join(notes))
         statuses.append(used if file else entry.status(repeats.skipped[entry.source.id]))
+        if statuses[-1].reason == EMPTIED:
+            statuses[-1] = replace(statuses[-1], status="failed")
+            say(f"Failed: {statuses[-1].file}: {EMPTIED}.")
+    if not cases:
+        raise SlidemixError(f"No input can be used. {statuses[0].file}: {statuses[0].reason}.")
     further, their_statuses = files_of_sources(cases, sources)
     return Cohort(cases, repeats.files | further, statuses + their_statuses, clinical=clinical)
 
@@ -119,19 +130,21 @@ def load_study(plan: Plan, config: StudyConfig, scratch: Path, slides: Mapping[s
     chosen = choose_tiles(plan.entries, paths, plan.drawings, slides or {}, config.images.slide_mpp)
     plan = replace(plan, entries=chosen.entries, statuses=chosen.failed + plan.statuses)
     sources, writer = {entry.source.id: entry.source for entry in plan.entries}, WorkingSetWriter(scratch / uuid4().hex)
-    files, bad = inspect_all(sources.values(), writer, chosen.drawn)
+    exclusion = Exclusion.of(config.exclusion)
+    files, bad = inspect_all(sources.values(), writer, chosen.drawn, exclusion)
     if bad:
         listing = "\n".join(f"  {sources[name].path}: {cause}." for name, cause in list(bad.items())[:20])
         raise SlidemixError(f"{len(bad)} feature files cannot be used. Mend or remove them:\n{listing}")
     features = spec_of(plan.entries, files)
     if plan.drawings and plan.drawings.selects:
         features = features.model_copy(update=plan.drawings.spec)
-    make_tasks(plan.entries, config)  # failed slides may have left a class too small
+    # Failed or emptied slides may have left a class too small.
+    make_tasks([entry for entry in plan.entries if files[entry.source.id].file.size], config)
     further = [read_source(source, writer) for source in plan.extras.sources]
     cohort = join_cases(plan.entries, files, config.table, further, plan.extras.clinical)
     for file in cohort.files.values():
         if file.dropped:
-            inspect(Source(file.id, file.path, (file.path,)), writer, file.dropped)
+            inspect(Source(file.id, file.path, (file.path,)), writer, file.dropped, exclusion=exclusion)
     targets, folds = fold_cases(cohort.cases, plan.tasks, config)
     placed = {file for fold in folds for row in fold.pool + fold.test for file in cohort.cases[row].all_files}
     statuses = [
@@ -159,4 +172,5 @@ def load_study(plan: Plan, config: StudyConfig, scratch: Path, slides: Mapping[s
         sources={source.name: source.spec for source in further},
         giveaways=plan.extras.giveaways,
         cautions=plan.cautions,
+        exclusion=exclusion,
     )

@@ -5,7 +5,6 @@ from typing import Any
 import shapely
 from shapely.geometry import mapping
 
-from slidemix.atlas.colours import cluster_colours
 from slidemix.explanations.slide_view import SlideView
 from slidemix.features.drawn import Drawn
 from slidemix.slides.regions import read_regions
@@ -22,10 +21,6 @@ def drawing_of(case: Listed, view: SlideView) -> Drawn | None:
 def outlines(drawn: Drawn) -> list[dict[str, Any]]:
     areas = read_regions(drawn.file, drawn.origin)
     return [
-        {
-            "type": "Feature",
-            "geometry": mapping(shapely.simplify(areas[name], 1)),
-            "properties": {"name": name, "colour": "#{:02x}{:02x}{:02x}".format(*colour[:3])},
-        }
-        for name, colour in zip(sorted(areas), cluster_colours(len(areas)).tolist(), strict=False)
+        {"type": "Feature", "geometry": mapping(shapely.simplify(areas[name], 1)), "properties": {"name": name}}
+        for name in sorted(areas)
     ]

@@ -42,6 +42,8 @@ def features(about: About) -> Iterator[str]:
         yield f"Tissue was cut into tiles of {own.tile_px} px at {own.mpp:g} µm/px, with {overlap} overlap."
     if own.has_regions:
         yield f"Only tiles that lay mostly {own.regions} were used."
+    if about.exclusion:
+        yield f"Instances in {about.exclusion} were left out. The clusters were found by k-means, without labels."
     if own.max_tiles:
         unit = "cells of each folder" if own.kind == "cells" else "tiles of each slide"
         yield f"An evenly spread sample of at most {own.max_tiles:,} {unit} was used."

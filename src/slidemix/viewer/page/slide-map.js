@@ -91,7 +91,7 @@ export class SlideMap {
     this.extras.clearLayers();
     if (mask) this.extras.addLayer(L.imageOverlay(`${this.address}/mask.png`, this.bounds, { pane: "mask", className: "mask" }));
     if (regions) {
-      const style = ({ properties }) => ({ color: properties.colour, weight: 3, fillOpacity: 0.08, className: "region" });
+      const style = ({ properties }) => ({ color: properties.colour, weight: 3, fill: false, className: "region" });
       this.extras.addLayer(L.geoJSON(regions, { coordsToLatLng: ([x, y]) => L.latLng(y - top, x - left), style, interactive: false }));
     }
   }

@@ -5,14 +5,14 @@ import { CloseUp } from "./close-up.js";
 import { $, figures } from "./dom.js";
 import { Gallery } from "./gallery.js";
 import { showLegend } from "./legend.js";
-import { ask } from "./server.js";
+import { Regions } from "./regions.js";
 import { SlideMap } from "./slide-map.js";
 
 const NO_LAYER = "none", NOWHERE = { x: null, y: null, zoom: null };
 
 export class Stage {
   constructor(strip) {
-    Object.assign(this, { strip, gallery: new Gallery($("gallery")), closeUp: new CloseUp() });
+    Object.assign(this, { strip, gallery: new Gallery($("gallery")), closeUp: new CloseUp(), regions: new Regions() });
     this.map = new SlideMap($("map"), { onMove: (position) => this.isCurrent() && amend(position), onPick: (row) => change({ row }) });
     $("slide").onchange = () => change({ slide: $("slide").value, row: null, ...NOWHERE });
     $("layer").onchange = () => change({ layer: $("layer").value });
@@ -37,7 +37,7 @@ export class Stage {
     const asked = /^\d+$/.test(place.row ?? "") ? Number(place.row) : undefined, own = shown.slideOf(asked);
     const slide = own ?? shown.slides.find(({ id }) => id === place.slide) ?? shown.slides[0], row = own && asked;
     const layer = place.layer === NO_LAYER && slide.tile ? undefined : shown.layers.find(({ key }) => key === place.layer) ?? shown.layers[0];
-    const regions = place.regions && slide.regions ? await ask(`cases/${shown.number}/slides/${shown.slides.indexOf(slide)}/regions`) : undefined;
+    const regions = place.regions && slide.regions ? await this.regions.of(shown, slide) : undefined;
     const mask = Boolean(place.mask && slide.mask);
     Object.assign(this, { case: shown, slide, layer, row });
     this.showControls(place, mask, regions);
