@@ -327,6 +327,14 @@ def test_unlike_pages_are_scenes_and_scenes_of_unlike_scale_are_refused(tmp_path
         open_slide(tmp_path / "s.ome.tif")
 
 
+@pytest.mark.parametrize("order", [(0, 1, 2, 3, 4, 5), (0, 3, 1, 4, 2, 5)], ids=["by row", "by column"])
+def test_dicom_frames_in_an_unstated_order(tmp_path, order):
+    pixels = tissue(256, 384, grain=30)
+    frames = [tiles_of(pixels)[i].tobytes() for i in order]
+    write_dicom(tmp_path / "s.dcm", [pixels], None, uid.ExplicitVRLittleEndian, frames=frames)
+    assert np.array_equal(whole(tmp_path / "s.dcm"), pixels)
+
+
 def test_a_dicom_series_with_a_label_a_smaller_level_and_sparse_frames(tmp_path):
     (folder := tmp_path / "case 1").mkdir()
     pixels, raw = np.tile(scene()[:, :256], (2, 2, 1)), (np.ndarray.tobytes, uid.ExplicitVRLittleEndian)

@@ -19,6 +19,7 @@ from slidemix.slides.readers.tiled import Level, TiledSlide
 
 SERIES_UID, PER_FRAME_GROUPS = 0x0020000E, 0x52009230
 JPEG_BASELINE = "1.2.840.10008.1.2.4.50"
+SAMPLED_SEAMS = 24
 NOT_LEVELS = {"LABEL", "OVERVIEW", "LOCALIZER", "THUMBNAIL"}
 
 
@@ -131,6 +132,8 @@ class _Instance:
         """Each frame's number, by its place: row by row, then plane by plane."""
         groups, level = self._index[0], self.level
         if not groups or "PlanePositionSlideSequence" not in groups[0]:
+            if self._runs_down_columns():
+                return {i % level.rows * level.columns + i // level.rows: i for i in range(self._count)}
             first = self.header.get("ConcatenationFrameOffsetNumber") or 0
             return {first + frame: frame for frame in range(self._count)}
         positions = [group.PlanePositionSlideSequence[0] for group in groups]
@@ -143,6 +146,18 @@ class _Instance:
                 raise ValueError("its frames do not lie on a grid")
             places[(int(plane) * level.rows + row) * level.columns + column] = frame
         return places
+
+    def _runs_down_columns(self) -> bool:
+        """Some converters write frames in that order and state none. Neighbouring frames' edges show which it is."""
+        level = self.level
+        if self.header.get("DimensionOrganizationType") or not 1 < self._count == level.columns * level.rows:
+            return False
+        across = down = 0.0
+        for frame in np.argsort([size for _, size in self._index[1][:-1]])[-SAMPLED_SEAMS:].tolist():
+            one, other = (np.asarray(self.tile(own), np.float32) for own in (frame, frame + 1))
+            across += np.abs(one[:, -1] - other[:, 0]).mean()
+            down += np.abs(one[-1] - other[0]).mean()
+        return down < 0.7 * across
 
     def tile(self, frame: int) -> Image.Image:
         if self._syntax == JPEG_BASELINE:
