@@ -7,7 +7,8 @@ from sklearn.manifold import TSNE
 
 from slidemix.evaluation.agreement import TOP_FRACTIONS
 from slidemix.evaluation.bootstrap import Bootstrap, estimate, split_by
-from slidemix.experiments.assembly import by_fold, linear_prediction
+from slidemix.experiments.baselines import linear_prediction
+from slidemix.experiments.prediction_tables import by_fold
 from slidemix.experiments.scoring import Scores
 from slidemix.settings import Settings
 from slidemix.study.study import Study

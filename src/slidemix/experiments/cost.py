@@ -14,6 +14,7 @@ from slidemix.cohort.folds import Fold
 from slidemix.execution.config import MachineConfig
 from slidemix.execution.hardware import Hardware, cores
 from slidemix.execution.pool import Pool
+from slidemix.experiments.experiment import WORTH_PROCESSES
 from slidemix.features.batch import BagBatch
 from slidemix.features.sampling import KEPT_INSTANCES
 from slidemix.learners.catalogue import tuned_part
@@ -23,8 +24,6 @@ from slidemix.learners.neural.learner import build_network
 from slidemix.learners.spec import ModelSpec
 from slidemix.registry import LEARNERS
 
-# Below this many instances per epoch, over all models, starting processes costs more than it saves.
-WORTH_PROCESSES = 30_000
 TIMED_INSTANCES = 2048
 EPOCHS_PER_PATIENCE = 1.6  # from the first epoch that counts to the stop
 THREAD_GAIN = 0.7  # of each further thread, on products of this size

@@ -146,7 +146,7 @@ def _is_done(jobs: Sequence[Job]) -> bool:
 def fit(experiments: Sequence[Experiment], machine: MachineConfig) -> None:
     folds = [jobs for experiment in experiments for jobs in experiment.jobs]
     pieces = [piece for jobs in folds for piece in _pieces(jobs)]
-    instances = sum(sum(jobs[0].data.bags.kept_sizes) for jobs in pieces)
+    instances = sum(len(jobs) * sum(jobs[0].data.bags.kept_sizes) for jobs in folds)
     pool = Pool.choose(machine, len(pieces), worth_starting=instances > WORTH_PROCESSES)
     unfinished = [jobs for jobs in folds if not _is_done(jobs)]
     waiting = [piece for jobs in unfinished for piece in _pieces(jobs) if not _is_done(piece)]

@@ -3,7 +3,7 @@
 Nothing is trained again: an input's parts are weighed and calibrated on each fold's validation cases, as the whole is.
 """
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,7 @@ from slidemix.cohort.clinical import CLINICAL
 from slidemix.cohort.folds import Fold
 from slidemix.evaluation.audit import audit
 from slidemix.evaluation.ensemble import FoldEnsemble, FoldPrediction
+from slidemix.experiments.prediction_tables import held_out_table
 from slidemix.experiments.scoring import Scores
 from slidemix.learners.combined import CombinedStack, input_of
 from slidemix.learners.joint import IMAGES, JOINT, MAIN
@@ -57,12 +58,10 @@ def predict_alone(study: Study, scores: Scores, fold: Fold, inputs: Collection[s
     return ensemble.predict(fold.test, logits, np.zeros(len(fold.test)))
 
 
-def tables_alone(
-    study: Study, scores: Scores, held_out: Callable[[list[FoldPrediction]], pd.DataFrame]
-) -> dict[str, pd.DataFrame]:
+def tables_alone(study: Study, scores: Scores) -> dict[str, pd.DataFrame]:
     tables = {}
     for name, inputs in input_sets(study).items():
-        table = held_out([predict_alone(study, scores, fold, inputs) for fold in study.folds])
+        table = held_out_table(study, [predict_alone(study, scores, fold, inputs) for fold in study.folds])
         tables[ALONE + name] = table[_having(study, inputs, table.index)]
     return tables
 

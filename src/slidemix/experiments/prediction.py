@@ -12,9 +12,9 @@ from slidemix.evaluation.covariates import subgroups
 from slidemix.evaluation.shift import SHIFT, cohort_shift
 from slidemix.evaluation.summary import summarise
 from slidemix.execution.hardware import Hardware
-from slidemix.experiments.assembly import IDENTITY, identities
 from slidemix.experiments.new_cases import NewCohort
 from slidemix.experiments.new_sources import lacking
+from slidemix.experiments.prediction_tables import IDENTITY, identities
 from slidemix.experiments.robustness import check_robustness, write_robustness
 from slidemix.features.bags import bag_name
 from slidemix.files import fingerprint, write_csv, write_json

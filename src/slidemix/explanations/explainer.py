@@ -2,27 +2,25 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from itertools import chain
 from pathlib import Path
 
 import numpy as np
 
-from slidemix.errors import InputError, SlidemixError
+from slidemix.errors import SlidemixError
 from slidemix.execution.hardware import Hardware
 from slidemix.explanations.cases import CaseToExplain, voters
 from slidemix.explanations.contributions import write_contributions
 from slidemix.explanations.explanation import INSTANCES, SUMMARY, Explanation, Summary, tabulate
 from slidemix.explanations.pictures import draw_case
-from slidemix.features.bags import Bag, FullBag, bag_name, read_bag, sources_of
+from slidemix.features.bags import FullBag, bag_name, read_bag
 from slidemix.features.fair_sample import bag_samples
-from slidemix.features.inspection import inspect
 from slidemix.files import fingerprint, read_json, write_csv, write_json
 from slidemix.learners.combined import CombinedStack
 from slidemix.learners.learner import Learner
 from slidemix.ledger import rewriting
 from slidemix.progress import counted, say
 from slidemix.runs.run import SavedRun
-from slidemix.sources import Source, find_sources
+from slidemix.sources import find_sources
 from slidemix.status import InputStatus
 from slidemix.text import file_name
 
@@ -43,7 +41,6 @@ class Explainer:
         run, folds, speaking = self.run, self.run.record.folds, voters(self.run, case.row)
         if not speaking:
             raise SlidemixError(f"Every model was trained on {case.id!r}, so none can explain it honestly.")
-        _check_unchanged(case.bag)
         bag, predictions, everyone = read_bag(case.bag), [], []
         samples = bag_samples(bag)
         for fold, members in speaking.items():
@@ -116,12 +113,3 @@ class Explainer:
         if is_ours and not overwrite and (earlier["id"], earlier["bag"]) != (case.id, bag_name(case.bag)):
             raise SlidemixError(f"{folder} explains another case of that name. Choose a new --out, or use --overwrite.")
         return bool(earlier["stamp"] == self._fingerprint(case))
-
-
-def _check_unchanged(bag: Bag) -> None:
-    for file in chain(bag, *sources_of(bag).values()):
-        try:
-            if inspect(Source.of(file.id, file.path)).file.digest != file.digest:
-                raise InputError("it has changed since the run was trained")
-        except InputError as error:
-            raise SlidemixError(f"{file.path}: {error}. Give the case's files to `slidemix explain`.") from error

@@ -10,11 +10,11 @@ from pydantic import BaseModel
 
 from slidemix.errors import InputError, SlidemixError
 from slidemix.features.batch import BagBatch, joined
+from slidemix.features.digests import digest_of, in_chunks, row_hashes
 from slidemix.features.drawn import Drawn, packed, unpacked
 from slidemix.features.reading import Header, read_file
 from slidemix.files import fingerprint
 
-CHUNK_VALUES = 2**18  # what stays in a core's cache
 EXACT_INSTANCES = 1024  # up to here, sums in float64 cost nothing that counts
 
 
@@ -109,8 +109,12 @@ def read_bag(bag: Bag) -> BagBatch:
     for source, file in enumerate(bag):
         try:
             header, features = read_file(file.path)
+            if digest_of(map(row_hashes, in_chunks(features))) != file.digest:
+                raise InputError("it has changed since it was first read")
         except InputError as error:
-            raise SlidemixError(f"{file.path}: {error}.") from error
+            raise SlidemixError(
+                f"{file.path}: {error}. Put it back, or give the case's files to the command anew."
+            ) from error
         rows = file.rows(header)
         arrays.append(torch.from_numpy(features if np.array_equal(rows, np.arange(len(features))) else features[rows]))
         places.append(torch.from_numpy(places_of(header, rows, source)))
@@ -130,13 +134,13 @@ class Moments:
     def of(cls, x: np.ndarray) -> "Moments":
         if len(x) <= EXACT_INSTANCES:
             return cls(len(x), x.mean(0, dtype=float), x.var(0, dtype=float))
-        parts, step = [], max(1, CHUNK_VALUES // x.shape[1])
-        for start in range(0, len(x), step):
+        parts = []
+        for chunk in in_chunks(x):
             # Sums about the first row lose nothing in float32, however far the features lie from zero.
-            shifted = x[start : start + step] - x[start].astype(np.float32)
+            shifted = chunk - chunk[0]
             mean = (np.ones(len(shifted), np.float32) @ shifted).astype(float) / len(shifted)
             squares = np.einsum("ij,ij->j", shifted, shifted).astype(float) / len(shifted)
-            parts.append(cls(len(shifted), mean + x[start], np.maximum(squares - mean**2, 0)))
+            parts.append(cls(len(shifted), mean + chunk[0], np.maximum(squares - mean**2, 0)))
         return cls.pooled(parts)
 
     @classmethod

@@ -1,6 +1,5 @@
 """The one pass over the feature files before training: checking them, and naming them by content."""
 
-import hashlib
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -11,7 +10,8 @@ from threadpoolctl import threadpool_limits
 from slidemix.errors import InputError, SlidemixError
 from slidemix.execution.hardware import cores
 from slidemix.execution.threads import ahead
-from slidemix.features.bags import CHUNK_VALUES, FeatureFile
+from slidemix.features.bags import FeatureFile
+from slidemix.features.digests import digest_of, in_chunks, row_hashes
 from slidemix.features.drawn import Drawn
 from slidemix.features.exclusion import Exclusion
 from slidemix.features.reading import read_file
@@ -49,19 +49,17 @@ def inspect(
 ) -> Inspected:
     header, features = read_file(source.path)
     width = features.shape[1]
-    multipliers = np.frombuffer(hashlib.shake_128(b"slidemix").digest(8 * width), "<u8") | 1
-    row_hashes, projections, step = [], [], max(1, CHUNK_VALUES // width)
-    for start in range(0, len(features), step):
-        chunk = features[start : start + step].astype(np.float32, copy=False)
+    hashes, projections = [], []
+    for chunk in in_chunks(features):
         if not -LARGEST_VALUE < chunk.min() <= chunk.max() < LARGEST_VALUE:
             raise InputError("it holds NaN, infinity or absurdly large values. Extract it again, in float32")
-        row_hashes.append(np.einsum("nd,d->n", chunk.view(np.uint32), multipliers))
+        hashes.append(row_hashes(chunk))
         projections.append(chunk @ directions(width))
     cells, projected = header.pixel_digests, np.concatenate(projections)
     file = FeatureFile(
         id=source.id,
         path=source.path,
-        digest=hashlib.sha256(np.sort(np.concatenate(row_hashes)).tobytes()).hexdigest()[:32],
+        digest=digest_of(hashes),
         origin_digest=header.origin.digest if header.origin else None,
         sketch=sketch_of(projected, width),
         instances=len(features),

@@ -11,8 +11,9 @@ from typing import Any, Self
 import numpy as np
 import torch
 
-from slidemix.features.bags import CHUNK_VALUES, bag_moments
+from slidemix.features.bags import bag_moments
 from slidemix.features.batch import BagBatch
+from slidemix.features.digests import in_chunks
 from slidemix.learners.learner import Outputs, TrainingData
 from slidemix.learners.quick import QuickLearner
 from slidemix.learners.responses import held_out_ridge, responses
@@ -110,7 +111,7 @@ class KernelModel(QuickLearner):
             square += of_variance
             constant += (mean - typical_mean)[:, None] * of_mean - typical_spread[:, None] ** 2 * of_variance
         centre, first, second = (torch.tensor(array.T.copy()).float().t() for array in (mean, linear, square))
-        deviations = (chunk - centre for chunk in bag.x.split(max(1, CHUNK_VALUES // len(mean))))
+        deviations = (torch.from_numpy(chunk) - centre for chunk in in_chunks(bag.x.numpy()))
         parts = torch.cat([own @ first + own.square_() @ second for own in deviations])
         return (parts.numpy() + constant.sum(0)) / len(parts)
 
