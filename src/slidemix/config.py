@@ -22,6 +22,9 @@ class Config(BaseModel):
 
     title: ClassVar[str] = "Options"  # its heading in `--help` and in the reference
 
+    def __hash__(self) -> int:
+        return hash(repr(self))  # some settings are lists
+
     @classmethod
     def flat_fields(cls) -> dict[str, FieldInfo]:
         return dict(cls._leaves())
