@@ -93,8 +93,10 @@ def cells(tmp_path_factory, tiny):
 
 
 @pytest.fixture
-def no_figures(monkeypatch):
+def no_figures(monkeypatch, request):
     """Reports without their figures, which take longer than all else in a small run."""
+    if request.node.get_closest_marker("figures"):
+        return
     whole = report.blocks_of
     monkeypatch.setattr(report, "blocks_of", lambda own: [block for block in whole(own) if not isinstance(block, Plot)])
 

@@ -15,6 +15,8 @@ from slidemix.models.config import TuningConfig
 import textbook
 from generated import QUICK, feature_cohort, network
 
+pytestmark = pytest.mark.usefixtures("no_figures")
+
 # The query's width + the gate + the head, for width 32 and 2 classes, from a base of 3.
 COUNTS = {
     "abmil": 256 + 1 + 65 * 2,

@@ -18,6 +18,8 @@ from slidemix.features.bags import read_bag
 
 from generated import feature_cohort, read_features, study_of_features, write_bag
 
+pytestmark = pytest.mark.usefixtures("no_figures")
+
 
 @pytest.fixture
 def study(tmp_path):

@@ -18,6 +18,8 @@ from slidemix.slides.stains import METHODS, fit_stain, normaliser
 
 from generated import cell, glass, read_features, tissue
 
+pytestmark = pytest.mark.usefixtures("no_figures")
+
 SRGB = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
 # A scanner that stores red as blue, and blue as red.
 SWAPPED = SRGB.replace(b"rXYZ", b"?XYZ").replace(b"bXYZ", b"rXYZ").replace(b"?XYZ", b"bXYZ")

@@ -24,6 +24,8 @@ def test_help_does_not_import_torch():
 import sys
 from typer.testing import CliRunner
 from slidemix.cli import app
+
+pytestmark = pytest.mark.usefixtures("no_figures")
 assert all(CliRunner().invoke(app, [*command, "--help"]).exit_code == 0 for command in [[], *zip({COMMANDS})])
 print("torch" in sys.modules)
 """

@@ -16,6 +16,8 @@ from slidemix.tasks.regression import Regression
 
 from generated import QUICK
 
+pytestmark = pytest.mark.usefixtures("no_figures")
+
 EXAMPLES = sorted((Path(__file__).parents[1] / "examples").glob("*.toml"))
 
 

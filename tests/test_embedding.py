@@ -20,6 +20,8 @@ from slidemix.sources import find_sources
 
 from generated import PURPLE, cell, cell_cohort, glass, read_features, tissue, write_bag, write_pyramid
 
+pytestmark = pytest.mark.usefixtures("no_figures")
+
 
 @pytest.fixture
 def embed(tmp_path, tiny):

@@ -28,6 +28,8 @@ from slidemix.features.writing import write_features
 
 from generated import QUICK, read_features, tissue, write_pyramid
 
+pytestmark = pytest.mark.usefixtures("no_figures")
+
 
 @given(st.sets(st.tuples(st.integers(0, 12), st.integers(0, 12)), min_size=1), st.integers(1, 60))
 def test_a_sample_has_as_many_different_tiles_as_were_asked_for(places, most):

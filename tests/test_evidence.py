@@ -29,6 +29,8 @@ from slidemix.tasks.targets import Tasks
 
 from generated import GLASS, PURPLE, QUICK, network, read_features, slide_cohort, tissue, write_bag
 
+pytestmark = pytest.mark.usefixtures("no_figures")
+
 THREE = Tasks([Classification(label="y", classes=list("abc"))])
 
 

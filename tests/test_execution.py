@@ -20,6 +20,8 @@ from slidemix.extending import AGGREGATORS, LEARNERS, READERS
 
 from generated import QUICK, read_features
 
+pytestmark = pytest.mark.usefixtures("no_figures")
+
 
 @pytest.fixture(scope="module")
 def plugin(tmp_path_factory):

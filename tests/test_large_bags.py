@@ -32,6 +32,8 @@ from slidemix.sources import find_sources
 
 from generated import QUICK, network, write_bag
 
+pytestmark = pytest.mark.usefixtures("no_figures")
+
 
 def working_set(folder, arrays):
     for i, x in enumerate(arrays):

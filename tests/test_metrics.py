@@ -21,6 +21,8 @@ from slidemix.tasks.task import Calibration
 
 from simulated import as_targets
 
+pytestmark = pytest.mark.usefixtures("no_figures")
+
 
 def classified(labels, p):
     names = [str(c) for c in range(p.shape[1])]

@@ -24,6 +24,8 @@ from slidemix.tasks.task import TargetStats
 import textbook
 from generated import write_bag
 
+pytestmark = pytest.mark.usefixtures("no_figures")
+
 
 def without_dropout(name, **settings):
     model = build_model(name, 6, 3, width=16, attention_width=8, **settings)

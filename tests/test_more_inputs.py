@@ -15,6 +15,8 @@ from slidemix.study.plan import plan_study
 
 from generated import QUICK, slide_cohort, study_of_features, write_bag
 
+pytestmark = pytest.mark.usefixtures("no_figures")
+
 FAST = {"label": "y", "model": "linear-probe", "folds": 3, "seeds": 3, "fold_column": "fold", "workers": 1}
 
 

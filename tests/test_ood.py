@@ -18,6 +18,8 @@ from slidemix.features.fair_sample import BagSample, bag_samples, even_sample
 
 from generated import feature_cohort, read_features, write_bag
 
+pytestmark = pytest.mark.usefixtures("no_figures")
+
 KINDS = np.random.default_rng(9).normal(0, 2, (6, 24))
 
 

@@ -16,6 +16,8 @@ from slidemix.tasks.targets import Tasks
 
 from generated import PURPLE, slide_cohort, tissue
 
+pytestmark = pytest.mark.usefixtures("no_figures")
+
 
 def test_each_alteration_is_noticeable_and_mild():
     image = Image.fromarray(tissue(64, 64, (170, 90, 170)) + np.random.default_rng(0).integers(0, 9, (64, 64, 3), "u1"))

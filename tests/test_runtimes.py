@@ -26,6 +26,8 @@ from slidemix.features.reading import read_header
 
 from generated import PINK, PURPLE, glass, read_features, tissue, write_pyramid
 
+pytestmark = pytest.mark.usefixtures("no_figures")
+
 CPU = Hardware()
 compiles = pytest.mark.skipif(not OpenVino.runs_on(CPU), reason="OpenVINO is used on x86 processors")
 

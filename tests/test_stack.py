@@ -24,6 +24,8 @@ from slidemix.tasks.task import TargetStats
 
 from generated import QUICK, write_bag
 
+pytestmark = pytest.mark.usefixtures("no_figures")
+
 BINARY, EVEN = Classification(label="y", classes=["a", "b"]), TargetStats(prior=[0.5, 0.5])
 
 

@@ -16,6 +16,8 @@ from slidemix.study.labelling import keep_labelled, make_tasks
 from slidemix.study.new_labels import AsTrained, entries_for
 from slidemix.study.plan import plan_study
 
+pytestmark = pytest.mark.usefixtures("no_figures")
+
 
 def sources(names):
     return [Source.of(name, Path(f"{name}.h5")) for name in names]

@@ -22,6 +22,8 @@ from slidemix.slides.tiling import plan_tiles
 
 from generated import GLASS, PINK, PURPLE, glass, tissue, write_pyramid
 
+pytestmark = pytest.mark.usefixtures("no_figures")
+
 HAEMATOXYLIN, DAB = (150, 165, 205), (150, 105, 70)
 
 

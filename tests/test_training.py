@@ -19,6 +19,8 @@ from slidemix.settings import resolve
 
 from generated import QUICK, feature_cohort, network, read_features, write_bag
 
+pytestmark = pytest.mark.usefixtures("no_figures")
+
 
 def train(folder, table, out, **options):
     return slidemix.train(folder, table, out=out, **({"label": "diagnosis"} | QUICK | options))
@@ -139,6 +141,7 @@ def test_shortcuts_are_called_out_on_the_first_screen(tmp_path, shortcut):
     assert len(figures(run)["subgroups"]["age"]) == len(figures(run)["sites"]) == 2
 
 
+@pytest.mark.figures
 def test_grades_measurements_and_survival_in_one_model_with_missing_labels(tmp_path):
     rng = np.random.default_rng(0)
     severity = rng.normal(size=75)

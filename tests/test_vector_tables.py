@@ -11,6 +11,8 @@ from slidemix.sources import find_sources
 
 from generated import study_of_features
 
+pytestmark = pytest.mark.usefixtures("no_figures")
+
 IDS = ["007", "07", "NA", "a.h5.b", "x/y"]
 X = np.random.default_rng(0).normal(size=(5, 12)).astype(np.float32)
 PLAIN = pd.DataFrame(X, IDS)

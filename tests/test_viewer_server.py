@@ -20,6 +20,8 @@ from slidemix.viewer.verdicts import Change, Opinion, Verdicts, merged
 
 from generated import QUICK, feature_cohort, write_bag
 
+pytestmark = pytest.mark.usefixtures("no_figures")
+
 
 def ask(viewer, path, body=None, host=None, secret=None):
     connection = http.client.HTTPConnection(*viewer.server_address)
