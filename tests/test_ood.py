@@ -49,6 +49,12 @@ def test_tiles_of_a_new_kind_are_flagged_even_with_the_usual_mean(detector):
     assert (detector.ood_score(patients(100, others, seed=2)) > 1).mean() > 0.95
 
 
+def test_a_new_kind_of_tile_is_flagged_even_at_the_cohorts_centre(detector):
+    central = patients(100, KINDS.mean(0, keepdims=True), seed=2)
+    assert (detector.distance(central)[:, 0] < detector.limit[0]).all()  # the blend alone would pass them all
+    assert (detector.ood_score(central) > 1).mean() > 0.7
+
+
 def test_single_vectors_of_another_cohort_are_flagged():
     rng = np.random.default_rng(0)
     means = rng.normal(size=(1200, 5)) @ rng.normal(size=(5, 60)) + 0.3 * rng.normal(size=(1200, 60))

@@ -54,7 +54,9 @@ def test_the_true_probabilities_are_recovered_from_shifted_and_overconfident_one
     stated = true**1.5 * np.exp(-1.5 * np.arange(classes))
     tasks = Tasks([Classification(label="y", classes=list("abc"[:classes]))])
     prediction = FoldPrediction(range(len(true)), [stated / stated.sum(1, keepdims=True)], [], np.zeros(len(true)))
-    steps = fit_steps(tasks, prediction, np.c_[labels, 0 * labels][:, None].astype(float), [TaskConfig()])
+    steps = fit_steps(
+        tasks, prediction, np.c_[labels, 0 * labels][:, None].astype(float), np.arange(4000), [TaskConfig()]
+    )
     [refitted] = Recalibration(model="", patients=0, steps=steps).apply(tasks, prediction).estimates
     assert np.abs(refitted - true).mean() < 0.015
 
@@ -124,6 +126,17 @@ def test_too_few_or_known_patients_are_refused(study, tmp_path):
         assert not (tmp_path / "out").exists()
     with pytest.raises(SlidemixError, match="its own model"):
         slidemix.calibrate(calibrated.path, features, table, out=calibrated.path, overwrite=True)
+
+
+def test_a_patients_slides_count_once_towards_a_promise(study, tmp_path):
+    """The 20 positive slides come from 10 patients, too few to promise 95%."""
+    _, package, _, (features, table), _ = study
+    paired = table.rename(columns={"patient": "slide"}).assign(patient=[f"L{i % 30}" for i in range(60)])
+    options = {"unit": "slide", "out": tmp_path}
+    with pytest.raises(SlidemixError, match="only 10"):
+        slidemix.calibrate(package, features, paired, sensitivity=0.95, **options)
+    calibrated = slidemix.calibrate(package, features, paired, **options)
+    assert "Every prediction set now holds pos:" in (calibrated.path / "report.html").read_text()
 
 
 def test_survival_probabilities_and_risk_groups_are_refitted(study, tmp_path, cli):

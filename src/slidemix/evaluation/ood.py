@@ -16,6 +16,7 @@ from slidemix.files import atomically
 FALSE_ALARMS = 0.05
 LIMIT_PATIENTS = 150  # enough to place the limit; each further part of the cohort would cost another fit
 NEAREST_WEIGHT = 0.4  # of the distance to the nearest prototype, beside that to the cohort's centre
+NEAREST_ALONE = 0.98  # the quantile from which that distance flags a case, however near the centre it lies
 SCORED_BAGS = 64
 PROTOTYPES = "prototypes."
 
@@ -33,12 +34,12 @@ class MeanDistance:
         standard = (np.stack([bag.mean for bag in bags]) - self.centre) / self.spread
         along = (standard @ self.axes.T) ** 2
         beside = (standard**2).sum(1) - along.sum(1)
-        return (along / (self.variances + shrinkage)).sum(1) + beside / shrinkage
+        return ((along / (self.variances + shrinkage)).sum(1) + beside / shrinkage)[:, None]
 
 
 @dataclass(frozen=True)
 class InstanceDistance:
-    """The geometric mean, over a bag's sampled instances, of how far each lies from those of the cohort."""
+    """Geometric means over a bag's sampled instances: of a blend of their two distances, and of the nearest's alone."""
 
     prototypes: Prototypes
 
@@ -47,8 +48,8 @@ class InstanceDistance:
         for start in range(0, len(bags), SCORED_BAGS):
             group = [bag.instances for bag in bags[start : start + SCORED_BAGS]]
             distances = np.stack(self.prototypes.distances(np.concatenate(group)), dtype=float)
-            logs = np.array([NEAREST_WEIGHT, 1 - NEAREST_WEIGHT]) @ np.log(distances + 1e-6)
-            scores += [own.mean() for own in np.split(logs, np.cumsum([len(x) for x in group[:-1]], dtype=int))]
+            logs = np.log(distances.T + 1e-6) @ np.array([[NEAREST_WEIGHT, 1], [1 - NEAREST_WEIGHT, 0]])
+            scores += [own.mean(0) for own in np.split(logs, np.cumsum([len(x) for x in group[:-1]], dtype=int))]
         return np.exp(scores)
 
 
@@ -58,23 +59,24 @@ class OodDetector:
 
     centre: np.ndarray  # of the bags' mean features
     spread: np.ndarray
-    limit: np.ndarray
+    limit: np.ndarray  # for each of the distances
     distance: InstanceDistance | MeanDistance
 
     @classmethod
     def fit(cls, bags: Sequence[BagSample], patients: Sequence[str], inner: Sequence[np.ndarray]) -> Self:
         """The limit comes from patients left out by the masks `inner`: those fitted on always look close."""
-        fitted, left_out = [], np.empty(0)
+        fitted, left_out = [], np.empty((0, 2))
         for mask in inner:
             instances = [bag.instances for bag in compress(bags, ~mask)]
             fitted.append(InstanceDistance(Prototypes.fit(instances, [*compress(patients, ~mask)])))
             left_out = np.r_[left_out, fitted[-1]([*compress(bags, mask)])]
             if len(left_out) >= LIMIT_PATIENTS:
                 break
+        scales = np.quantile(left_out, [1 - FALSE_ALARMS, NEAREST_ALONE], axis=0).diagonal()
         rank = min(len(left_out), int(np.ceil((len(left_out) + 1) * (1 - FALSE_ALARMS))))
         means = np.stack([bag.mean for bag in bags])
         spread = np.maximum(means.std(0), max(1e-2 * means.std(0).mean(), 1e-12))
-        return cls(means.mean(0), spread, np.sort(left_out)[[rank - 1]], fitted[0])
+        return cls(means.mean(0), spread, scales * np.sort((left_out / scales).max(1))[rank - 1], fitted[0])
 
     def save(self, path: Path) -> None:
         assert isinstance(self.distance, InstanceDistance)
@@ -94,4 +96,4 @@ class OodDetector:
 
     def ood_score(self, bags: Sequence[BagSample]) -> np.ndarray:
         """Above 1 is out of distribution."""
-        return self.distance(bags) / self.limit
+        return (self.distance(bags) / self.limit).max(1)

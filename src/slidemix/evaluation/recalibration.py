@@ -58,22 +58,25 @@ def rows_of(prediction: FoldPrediction, rows: Sequence[int]) -> FoldPrediction:
 
 
 def fit_steps(
-    tasks: Tasks, prediction: FoldPrediction, targets: np.ndarray, configs: Sequence[TaskConfig]
+    tasks: Tasks, prediction: FoldPrediction, targets: np.ndarray, patients: np.ndarray, configs: Sequence[TaskConfig]
 ) -> list[list[Calibration]]:
-    """`targets` has a row for each of the prediction's."""
-    return [
-        _steps(task, estimates[known(targets, i)], targets[known(targets, i), i], config)
-        for i, (task, estimates, config) in enumerate(zip(tasks, prediction.estimates, configs, strict=True))
-    ]
+    """`targets` and `patients` have a row for each of the prediction's."""
+    steps = []
+    for i, (task, estimates, config) in enumerate(zip(tasks, prediction.estimates, configs, strict=True)):
+        rows = known(targets, i)
+        steps.append(_steps(task, estimates[rows], targets[rows, i], patients[rows], config))
+    return steps
 
 
-def _steps(task: AnyTask, estimates: np.ndarray, targets: np.ndarray, config: TaskConfig) -> list[Calibration]:
+def _steps(
+    task: AnyTask, estimates: np.ndarray, targets: np.ndarray, patients: np.ndarray, config: TaskConfig
+) -> list[Calibration]:
     stats, steps = task.fit(targets), []
     if isinstance(task, Classification):
         # The task's own fit holds its offsets near zero, which suits patients like the training ones and no others.
         steps.append(Calibration(prior=stats.prior, offsets=_offsets(estimates, np.array(stats.prior)).tolist()))
         estimates = task.calibrated(estimates, steps[0])
-    return [*steps, task.calibrate(estimates, targets, stats, config)]
+    return [*steps, task.calibrate(estimates, targets, stats, config, patients)]
 
 
 def _offsets(p: np.ndarray, shares: np.ndarray) -> np.ndarray:

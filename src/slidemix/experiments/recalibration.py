@@ -44,6 +44,11 @@ class Local:
     def patients(self, rows: Sequence[int]) -> int:
         return len({self.cases[row].group for row in rows})
 
+    def per_patient(self, rows: Sequence[int], task: int) -> np.ndarray:
+        """A task's targets. A patient's slides count once for each label that they have."""
+        once = {(self.cases[row].group, *self.targets[row, task]): row for row in rows}
+        return self.targets[list(once.values()), task]
+
     def check(self, config: TaskConfig) -> None:
         for i, task in enumerate(self.run.tasks):
             rows = np.array(self.rows, int)[known(self.targets[self.rows], i)]
@@ -60,12 +65,13 @@ class Local:
                     f"Too few patients have {some(rare)} in {task.label!r}. Calibration needs at least "
                     f"{LEAST_PER_CLASS} of each. Add such patients."
                 )
-            task.check_calibration(self.targets[rows, i], config)
+            task.check_calibration(self.per_patient(rows.tolist(), i), config)
 
     def fit(self, prediction: FoldPrediction, rows: Sequence[int], config: TaskConfig) -> Recalibration:
         tasks, targets, record = self.run.tasks, self.targets[list(rows)], self.run.record
-        configs = [_within_reach(task, targets[:, i], config) for i, task in enumerate(tasks)]
-        steps = fit_steps(tasks, rows_of(prediction, rows), targets, configs)
+        configs = [_within_reach(task, self.per_patient(rows, i), config) for i, task in enumerate(tasks)]
+        patients = np.array([self.cases[row].group for row in rows])
+        steps = fit_steps(tasks, rows_of(prediction, rows), targets, patients, configs)
         return Recalibration(model=record.trained_fingerprint, patients=self.patients(rows), steps=steps)
 
     def cross_validated(self, prediction: FoldPrediction, config: TaskConfig, seed: int) -> pd.DataFrame:
