@@ -152,7 +152,7 @@ def test_names_stay_with_their_clusters(planted, tmp_path, cli):
         slidemix.explore(**options, clusters=4)
     with pytest.raises(SlidemixError, match="only 120 different"):
         slidemix.explore(**options, clusters=150, overwrite=True)
-    assert atlas.clusters["name"][0] == "stroma"
+    assert pd.read_csv(atlas.path / "clusters.csv")["name"][0] == "stroma"
     assert not slidemix.explore(**options, clusters=3, overwrite=True).clusters["name"].any()
     assert sorted(path.name for path in atlas.path.glob("maps/*.jpg")) == ["013b.jpg", "014a.jpg", "mine.jpg"]
 

@@ -32,4 +32,4 @@ def explore(
         clusters = settled_clusters(cohort, settings.exploring, settings.study.folds.seed, folder)
         with replacing(folder, clusters) as draft:
             write_atlas_page(write_findings(cohort, clusters, explainer, pictures, slide_mpp, draft), draft / PAGE)
-    return Atlas(folder.path)
+    return Atlas.load(folder.path)

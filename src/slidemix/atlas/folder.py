@@ -21,7 +21,8 @@ from slidemix.progress import say
 from slidemix.runs.results import Results
 
 PAGE = "atlas.html"
-FILES = (NAME, PAGE, *(f"{name}.csv" for name in ("composition", "clusters", "associations", "quality", "evidence")))
+TABLES = ("composition", "clusters", "associations", "quality", "evidence")
+FILES = (NAME, PAGE, *(f"{name}.csv" for name in TABLES))
 FOLDERS = ("maps", "instances")
 
 
@@ -58,39 +59,27 @@ def replacing(folder: Folder, clusters: Clusters) -> Iterator[Path]:
     move_files(draft, folder.path, last=NAME)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False, eq=False)
 class Atlas(Results):
     """What `explore` returns."""
 
-    @property
-    def page(self) -> Path:
-        """The offline page."""
-        return self.path / PAGE
+    page: Path
+    """The offline page."""
+    composition: pd.DataFrame
+    """A row per case: its `id`, and each cluster's share of its tiles or cells."""
+    clusters: pd.DataFrame
+    """A row per cluster, with its name, its size and any reason to think it an artefact."""
+    associations: pd.DataFrame
+    """A row per cluster and tested column."""
+    quality: pd.DataFrame
+    """A row per feature file, with its distance from the others."""
+    evidence: pd.DataFrame | None = None
+    """A row per class and cluster; None unless a run was given."""
 
-    @property
-    def composition(self) -> pd.DataFrame:
-        """A row per case: its `id`, and each cluster's share of its tiles or cells."""
-        return _table(self.path / "composition.csv")
-
-    @property
-    def clusters(self) -> pd.DataFrame:
-        """A row per cluster, with its name, its size and any reason to think it an artefact."""
-        return _table(self.path / "clusters.csv")
-
-    @property
-    def associations(self) -> pd.DataFrame:
-        """A row per cluster and tested column."""
-        return _table(self.path / "associations.csv")
-
-    @property
-    def quality(self) -> pd.DataFrame:
-        """A row per feature file, with its distance from the others."""
-        return _table(self.path / "quality.csv")
-
-    @property
-    def evidence(self) -> pd.DataFrame | None:
-        """A row per class and cluster; None unless a run was given."""
-        return _table(path) if (path := self.path / "evidence.csv").exists() else None
+    @classmethod
+    def load(cls, path: Path) -> "Atlas":
+        tables = {name: _table(own) for name in TABLES if (own := path / f"{name}.csv").exists()}
+        return cls(path, path / PAGE, **tables)
 
     def instances(self, file: str) -> pd.DataFrame:
         """The cluster of each tile or cell of one feature file."""
