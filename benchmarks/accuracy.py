@@ -11,6 +11,7 @@ from slidemix.learners.stack import PARTS
 from slidemix.reporting.style import METRIC_NAMES, with_interval
 
 from cohorts import TASKS, Bench, main, show
+from multimodal import inputs, noise
 
 PREDICTORS = ["model", PROBE, *(f"part: {name}" for name in PARTS)]
 
@@ -88,4 +89,4 @@ def endpoints(bench: Bench) -> None:
 
 
 if __name__ == "__main__":
-    main(__doc__, tasks, trust, endpoints)
+    main(__doc__, tasks, trust, endpoints, inputs, noise)

@@ -1,9 +1,9 @@
-"""Clinical data and eight stains on HANCOCK: the tables of docs/clinical.md."""
+"""Clinical data and eight stains on HANCOCK, as steps of accuracy.py."""
 
 import numpy as np
 import pandas as pd
 
-from cohorts import Bench, main, show
+from cohorts import Bench, show
 
 NOISE_COLUMNS, NOISE_DRAWS = 20, 3
 TASKS = {  # the clinical tables, and those of their columns that are inputs (by default, all)
@@ -56,7 +56,3 @@ def noise(bench: Bench) -> None:
         summaries = [_summary(bench, label, draw) for draw in (None, *range(NOISE_DRAWS))]
         rows.append([label, *(_cell(own["pooled"]["auroc"]) for own in summaries)])
     show(["Label", "AUROC", *(f"With noise, draw {i + 1}" for i in range(NOISE_DRAWS))], rows)
-
-
-if __name__ == "__main__":
-    main(__doc__, inputs, noise)
