@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from slidemix.execution.threads import one_blas_thread
 from slidemix.experiments.analysis import analyse
 from slidemix.experiments.assembly import assemble
 from slidemix.experiments.cost import StudyCost
@@ -27,6 +28,7 @@ def train_models(experiments: Sequence[Experiment]) -> None:
         fit(experiments, experiments[0].settings.machine)
 
 
+@one_blas_thread()
 def finish(experiment: Experiment, control: Finished | None = None) -> Finished:
     """`control` holds a tuned run's base under a new head."""
     scores, folder = score(experiment), experiment.folder

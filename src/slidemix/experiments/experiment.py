@@ -150,6 +150,7 @@ def fit(experiments: Sequence[Experiment], machine: MachineConfig) -> None:
     pool = Pool.choose(machine, len(pieces), worth_starting=instances > WORTH_PROCESSES)
     unfinished = [jobs for jobs in folds if not _is_done(jobs)]
     waiting = [piece for jobs in unfinished for piece in _pieces(jobs) if not _is_done(piece)]
+    waiting.sort(key=len)  # the quick learners come last, so that the workers end together
     count, total = sum(not job.is_in(job.path) for jobs in folds for job in jobs), sum(map(len, folds))
     say(f"Training {count} models" + (f"; {total - count} are done already." if count < total else "."))
     with progress("Training", len(waiting), "fits") as advance:

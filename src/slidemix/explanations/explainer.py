@@ -8,6 +8,7 @@ import numpy as np
 
 from slidemix.errors import SlidemixError
 from slidemix.execution.hardware import Hardware
+from slidemix.execution.threads import one_blas_thread
 from slidemix.explanations.cases import CaseToExplain, voters
 from slidemix.explanations.contributions import write_contributions
 from slidemix.explanations.explanation import INSTANCES, SUMMARY, Explanation, Summary, tabulate
@@ -71,6 +72,7 @@ class Explainer:
         )
         return Explanation(summary, instances)
 
+    @one_blas_thread()
     def write(self, cases: Sequence[CaseToExplain], out: Path, *, overwrite: bool = False) -> None:
         """`out/explanations/<id>` for each case that some model did not train on, and that is not there yet."""
         folders = {case.id: out / "explanations" / file_name(case.id) for case in cases if voters(self.run, case.row)}

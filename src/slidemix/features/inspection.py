@@ -5,11 +5,10 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 
 from slidemix.errors import InputError, SlidemixError
 from slidemix.execution.hardware import cores
-from slidemix.execution.threads import ahead
+from slidemix.execution.threads import ahead, one_blas_thread
 from slidemix.features.bags import FeatureFile
 from slidemix.features.digests import digest_of, in_chunks, row_hashes
 from slidemix.features.drawn import Drawn
@@ -88,7 +87,7 @@ def inspect_all(
             return str(error)
 
     good, bad = {}, {}
-    with progress("Reading features", len(sources), "files") as advance, threadpool_limits(1, "blas"):
+    with progress("Reading features", len(sources), "files") as advance, one_blas_thread():
         for source, found in zip(sources, ahead(outcome, sources, min(cores(), MOST_READERS)), strict=True):
             if isinstance(found, str):
                 bad[source.id] = found

@@ -14,6 +14,7 @@ from safetensors.torch import save
 
 from slidemix.execution.config import MachineConfig
 from slidemix.execution.hardware import Hardware
+from slidemix.execution.threads import one_blas_thread
 from slidemix.files import atomically, fingerprint
 from slidemix.learners.catalogue import learner_for, new_learner
 from slidemix.learners.learner import History, State, TrainingData, state_of_part, state_of_parts
@@ -65,6 +66,7 @@ class Job:
             return False
 
 
+@one_blas_thread()
 def run_jobs(jobs: Sequence[Job]) -> None:
     """Fit and save some models of one fold."""
     hardware = Hardware.choose(jobs[0].machine)

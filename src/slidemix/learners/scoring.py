@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 
-from slidemix.execution.threads import ahead
+from slidemix.execution.threads import ahead, one_blas_thread
 from slidemix.features.batch import BagBatch, grouped
 from slidemix.learners.learner import Learner, Outputs
 from slidemix.progress import progress
@@ -21,6 +21,7 @@ def read_in_groups(read: Reader, sizes: Sequence[int], rows: Sequence[int]) -> I
     return ahead(lambda group: (group, BagBatch.join([read(row) for row in group])), groups)
 
 
+@one_blas_thread()
 def score_bags(
     read: Reader,
     sizes: Sequence[int],
