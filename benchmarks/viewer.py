@@ -1,4 +1,4 @@
-"""How smoothly the viewer pans a generated slide of 100,000 px. Needs Chromium. Prints the table of docs/viewer.md."""
+"""How smoothly the viewer pans a generated slide of 100,000 px. Needs Chromium."""
 
 import shutil
 import time
