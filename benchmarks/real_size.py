@@ -14,7 +14,6 @@ import torch
 from torch import Tensor, nn
 
 import slidemix
-from slidemix.explanations.explanation import Explanation
 
 from cohorts import Bench, main, show
 from processes import Used, watch
@@ -117,9 +116,8 @@ def growth(bench: Bench) -> None:
 def lesion(bench: Bench) -> None:
     used, auroc = _train(bench, "large-lesion")
     run = slidemix.load(bench.out / "large-lesion")
-    slidemix.explain(run)
     detected = run.predictions.query("label == 'lesion' and predicted == 'lesion'")["id"]
-    tops = [Explanation.load(run.path / "explanations" / case).top("evidence_lesion", 1)[0] for case in detected]
+    tops = [run.instances(case)["evidence_lesion"].idxmax() for case in detected]
     hits = sum(bool(_bag(bench, "large-lesion", c, "decisive")[top]) for c, top in zip(detected, tops, strict=True))
     show(["Seconds", "AUROC", "Detected", "Decisive tile first"], [[f"{used.seconds:.0f}", auroc, len(detected), hits]])
 
