@@ -10,6 +10,8 @@ import slidemix
 
 from generated import QUICK, feature_cohort, slide_cohort, write_bag
 
+pytestmark = pytest.mark.usefixtures("no_figures")
+
 COMMANDS = ["demo", "run", "check", "embed", "train", "tune", "compare", "predict", "explain", "report", "view", "list"]
 
 
@@ -24,8 +26,6 @@ def test_help_does_not_import_torch():
 import sys
 from typer.testing import CliRunner
 from slidemix.cli import app
-
-pytestmark = pytest.mark.usefixtures("no_figures")
 assert all(CliRunner().invoke(app, [*command, "--help"]).exit_code == 0 for command in [[], *zip({COMMANDS})])
 print("torch" in sys.modules)
 """
