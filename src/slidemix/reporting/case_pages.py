@@ -17,6 +17,7 @@ from slidemix.explanations.explanation import Explanation, Layer
 from slidemix.explanations.pictures import TOP, colour_scale, overlay, shown_layers
 from slidemix.explanations.slide_view import SlideView
 from slidemix.extraction.masks import mask_picture
+from slidemix.features.bags import FeatureFile
 from slidemix.features.reading import read_header
 from slidemix.learners.case_bags import case_bag
 from slidemix.ledger import reserve
@@ -45,7 +46,7 @@ def write_case_pages(folder: Path, explainer: Explainer, *, again: bool) -> None
     for case in counted([c for c in predicted.cases if again or not paths[c.id].exists()], "Writing pages", "cases"):
         bag, row = case_bag(case, predicted.files, run.record.spec.clinical), rows[case.id]
         evidence = None
-        if any(header.coords is not None or header.names for header in (read_header(file.path) for file in bag)):
+        if any(_can_be_shown(file, explainer.pictures | predicted.pictures) for file in bag):
             evidence = _evidence(explainer.explain(CaseToExplain(case.id, bag, pictures=predicted.pictures)))
         results = [(task.label, list(_lines(task, run.tasks.prefix(task), row))) for task in run.tasks]
         write_page(
@@ -59,6 +60,12 @@ def write_case_pages(folder: Path, explainer: Explainer, *, again: bool) -> None
             results=results,
             evidence=evidence,
         )
+
+
+def _can_be_shown(file: FeatureFile, pictures: Mapping[str, Path]) -> bool:
+    """Evidence costs several times a prediction, which a map with no slide under it is not worth."""
+    header = read_header(file.path)
+    return bool((header.coords is not None or header.names) and (header.origin or file.id in pictures))
 
 
 def _percent(p: float) -> str:
