@@ -1,4 +1,4 @@
-"""Generated inputs for the benchmarks: large slides."""
+"""Generated inputs for the benchmarks: a rare lesion, and large slides."""
 
 from collections.abc import Iterator
 from io import BytesIO
@@ -6,6 +6,7 @@ from itertools import product
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import tifffile
 from PIL import Image
 
@@ -13,6 +14,25 @@ from slidemix.slides.opening import open_slide
 from slidemix.slides.reader import Region
 
 STORED_TILE_PX = 256
+
+
+def rare_lesion(folder: Path, patients: int = 200, tiles: int = 1000, features: int = 48) -> None:
+    """Eight tissues in shares and a stain of each patient's own. Half the patients have 1 to 3 tiles of a ninth."""
+    rng, rows = np.random.default_rng(0), []
+    tissues, lesion = rng.normal(size=(8, features)), 1.5 * rng.normal(size=features)
+    (folder / "features").mkdir(parents=True, exist_ok=True)
+    for patient in range(patients):
+        centres = tissues[rng.choice(len(tissues), tiles, p=rng.dirichlet(np.full(len(tissues), 2)))]
+        if present := patient % 2:
+            centres[rng.choice(tiles, rng.integers(1, 4), replace=False)] = lesion
+        bag = centres + 0.3 * rng.normal(size=features) + 0.7 * rng.normal(size=centres.shape)
+        np.save(folder / "features" / f"p{patient}.npy", bag.astype(np.float32))
+        rows.append({"patient": f"p{patient}", "lesion": present})
+    table = pd.DataFrame(rows)
+    table.to_csv(folder / "labels.csv", index=False)
+    pd.DataFrame(table["patient"].to_numpy().reshape(2, -1).T, columns=["train", "test"]).to_csv(
+        folder / "splits_0.csv"
+    )
 
 
 def tissue_from(slide: Path) -> Image.Image:
