@@ -144,15 +144,13 @@ def cells(tmp_path_factory, tiny):
 @pytest.fixture
 def no_figures(monkeypatch, request):
     """Reports without their figures, and cases with empty heatmaps. Even building these takes long in a small run."""
-    from matplotlib.figure import Figure
-
     from slidemix.inference.explanations import pictures
     from slidemix.reporting import notebook, report  # noqa: F401  (a notebook keeps its figures)
     from slidemix.reporting.blocks import Plot
 
     if request.node.get_closest_marker("figures"):
         return
-    monkeypatch.setattr(pictures, "_heatmaps", lambda *_: Figure((1, 1)))
+    monkeypatch.setattr(pictures, "_heatmaps", lambda *_: pictures.Sheet(1, 1))
     whole = report.blocks_of
     monkeypatch.setattr(
         report, "blocks_of", lambda content: [block for block in whole(content) if not isinstance(block, Plot)]

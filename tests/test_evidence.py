@@ -187,7 +187,31 @@ def test_marks_near_the_corners_of_a_large_slide_with_bounds(slides, tmp_path, t
         )
 
 
-@pytest.mark.figures
+def test_a_heatmaps_colour_bar_reads_back_its_tiles_evidence(slides):
+    """The picture is read as a person would: a tile's colour is looked up on the bar, and its place among the ticks."""
+    explained = explanation(slides.run.path, "s0-3")
+    pixels = np.asarray(Image.open(slides.run.path / "explanations" / "s0-3" / "heatmap.png")).astype(float)
+    slide, evidence = pixels[68:383, 24:444], pixels[68:383, 468:888]
+    bar, under_bar = pixels[400, 498:858], pixels[408, 498:858]
+    layer = next(layer for layer in explained.layers() if layer.column == "evidence_pos")
+    on_bar = np.linspace(layer.low, layer.high, len(bar))
+    ticks = on_bar[under_bar.max(1) == 0]
+    assert len(ticks) >= 3 and ticks == pytest.approx([float(f"{tick:.1g}") for tick in ticks], abs=layer.high / 150)
+    for x, y, value in explained.instances[["x", "y", "evidence_pos"]].to_numpy():
+        place = round((y + 32) * 420 / 256), round((x + 32) * 420 / 256)
+        colour = (evidence[place] - 0.35 * slide[place] @ [0.299, 0.587, 0.114]) / 0.65
+        read = on_bar[np.abs(bar - colour).sum(1).argmin()]
+        assert read == pytest.approx(np.clip(value, layer.low, layer.high), abs=layer.high / 25)
+
+
+def test_cases_that_are_drawn_side_by_side_equal_those_drawn_in_turn(cells, tmp_path, monkeypatch):
+    monkeypatch.setattr("slidemix.inference.explanations.explainer.thread_count", lambda: 4)
+    folder = slidemix.explain(cells.run, out=tmp_path).path / "explanations"
+    galleries = {path.relative_to(folder): path.read_bytes() for path in folder.glob("*/gallery.png")}
+    assert len(set(galleries.values())) == len(cells.table)
+    assert all((cells.run.path / "explanations" / name).read_bytes() == drawn for name, drawn in galleries.items())
+
+
 def test_uniform_attention_is_flat(features, tmp_path):
     write_bag(
         tmp_path / "even.h5",

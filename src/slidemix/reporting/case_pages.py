@@ -9,8 +9,9 @@ import numpy as np
 from matplotlib.colors import to_hex
 from PIL import Image
 
-from slidemix.bags.bags import FeatureFile
+from slidemix.bags.bags import Bag, FeatureFile
 from slidemix.core.errors import InputError
+from slidemix.core.execution.threads import ahead, one_blas_thread
 from slidemix.evaluation.shift import shift_notice
 from slidemix.extraction.pictures import mask_picture
 from slidemix.inference.case_log import CaseLog, LoggedCase, pictures_of
@@ -42,6 +43,7 @@ def remove_case_pages(folder: Path, ids: Iterable[str]) -> None:
     remove_written(folder / FOLDER, {case_page(folder, id).name for id in ids})
 
 
+@one_blas_thread()
 def write_case_pages(log: CaseLog, cases: Sequence[LoggedCase], explainer: Explainer, typed: Path) -> None:
     """Write a page for each of these cases of the log. The folder `typed` holds the types of their cells or tiles."""
     if not cases:
@@ -51,11 +53,17 @@ def write_case_pages(log: CaseLog, cases: Sequence[LoggedCase], explainer: Expla
     reserve(folder / FOLDER, [path.name for path in paths.values()])
     notices, all_pictures = [SHIFTED] if shift_notice(folder) else [], explainer.pictures | pictures
     types, noun = SavedTypes(typed) if run.record.instance_types else None, noun_of(run.record)
-    for case, row in counted([(logged.case, logged.row) for logged in cases], "Writing pages", "cases"):
-        bag = case_bag(case, files, run.record.spec.clinical)
-        evidence, carried_by = None, ""
+
+    def explained(logged: LoggedCase) -> tuple[LoggedCase, Bag, Explanation | None]:
+        bag = case_bag(logged.case, files, run.record.spec.clinical)
         if run.tasks.tasks and any(_can_be_shown(file, all_pictures) for file in bag.files):
-            explanation = explainer.explain(CaseToExplain(case.id, bag, pictures=pictures))
+            return logged, bag, explainer.explain(CaseToExplain(logged.case.id, bag, pictures=pictures))
+        return logged, bag, None
+
+    # The models work on the next case while this one is drawn.
+    for logged, bag, explanation in ahead(explained, counted(cases, "Writing pages", "cases")):
+        case, row, evidence, carried_by = logged.case, logged.row, None, ""
+        if explanation:
             evidence, carried_by = (
                 _evidence(explanation),
                 carrier(evidence_of(explanation, types), noun, missed=types.metrics.missed) if types else "",

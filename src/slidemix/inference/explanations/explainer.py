@@ -11,7 +11,7 @@ from slidemix.bags.bags import read_bag
 from slidemix.bags.batch import BagBatch
 from slidemix.bags.sampling import bag_samples
 from slidemix.core.errors import SlidemixError
-from slidemix.core.execution.threads import ahead, one_blas_thread
+from slidemix.core.execution.threads import ahead, one_blas_thread, thread_count
 from slidemix.core.files import fingerprint, write_csv, write_json
 from slidemix.core.text import file_name, how_many
 from slidemix.inference.explanations.cases import CaseToExplain, held_out_members
@@ -25,8 +25,26 @@ from slidemix.io.ledger import remove_written, rewriting
 from slidemix.io.status import InputStatus
 from slidemix.learners.stack import Stack
 from slidemix.learners.tree import plugin_code_in
-from slidemix.progress import counted, say
+from slidemix.progress import progress, say
 from slidemix.runs.run import SavedRun
+
+
+@dataclass(frozen=True)
+class _Findings:
+    """All that goes into one case's folder."""
+
+    folder: Path
+    explanation: Explanation
+    contributions: Contributions | None
+    types: np.ndarray | None
+
+    def save(self) -> None:
+        with rewriting(self.folder, last=SUMMARY) as draft:
+            write_csv(draft / INSTANCES, self.explanation.instances)
+            draw_case(self.explanation, draft, self.types)
+            if self.contributions:
+                self.contributions.save(draft)
+            write_json(draft / SUMMARY, self.explanation.summary.model_dump(mode="json"))
 
 
 @dataclass
@@ -101,18 +119,15 @@ class Explainer:
             case for case in cases if case.id in folders and (overwrite or not self._is_current(case, folders[case.id]))
         ]
 
-        def compute(case: CaseToExplain) -> tuple[Explanation, Contributions | None]:
+        def compute(case: CaseToExplain) -> _Findings:
             explanation = self.explain(case, batch := read_bag(case.bag))
-            return explanation, self.contributions(case, explanation.summary, batch)
+            contributions = self.contributions(case, explanation.summary, batch)
+            return _Findings(folders[case.id], explanation, contributions, self._types(case))
 
-        computed = ahead(compute, waiting)  # the models work on the next case while this one is drawn
-        for case, (explanation, contributions) in zip(counted(waiting, "Explaining", "cases"), computed, strict=True):
-            with rewriting(folders[case.id], last=SUMMARY) as draft:
-                write_csv(draft / INSTANCES, explanation.instances)
-                draw_case(explanation, draft, self._types(case))
-                if contributions:
-                    contributions.save(draft)
-                write_json(draft / SUMMARY, explanation.summary.model_dump(mode="json"))
+        # The models work on one case at a time, while the cases before it are drawn side by side.
+        with progress("Explaining", len(waiting), "cases") as advance:
+            for _ in ahead(_Findings.save, map(compute, waiting), thread_count()):
+                advance(1)
 
     def carry_over(self, cases: Sequence[CaseToExplain], earlier_run: str) -> None:
         """Keep the run's own explanations from under its earlier aims, but for those that show another call."""

@@ -2,12 +2,12 @@
 
 from collections import Counter
 from pathlib import Path
+from threading import Lock
 
 import numpy as np
 from matplotlib.cm import ScalarMappable
 from matplotlib.colors import Normalize
 from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator
 from PIL import Image
 
 from slidemix.core.errors import InputError
@@ -16,6 +16,7 @@ from slidemix.core.plotting import ATTENTION_MAP, COLOURS, EVIDENCE_MAP, drawing
 from slidemix.core.text import file_name
 from slidemix.inference.explanations.explanation import Explanation, Layer
 from slidemix.inference.explanations.maps import geojson, rasterise
+from slidemix.inference.explanations.sheet import HEADLINE, SMALL, TITLE, Sheet
 from slidemix.inference.explanations.slide_view import SlideView
 from slidemix.io.features.reading import read_header
 from slidemix.progress import say
@@ -24,6 +25,8 @@ TOP = 8
 MAX_TYPES = 12  # the commonest, which each get a row of the gallery
 PANEL_PX = 420
 OPACITY = 0.65
+
+_PLOTTING = Lock()  # cases are drawn side by side, and all threads share matplotlib's style
 
 
 def colour_scale(layer: Layer) -> ScalarMappable:
@@ -48,19 +51,19 @@ def shown_layers(explanation: Explanation) -> list[Layer]:
 
 def draw_case(explanation: Explanation, folder: Path, types: np.ndarray | None = None) -> None:
     """Write a case's heatmaps, GeoJSON and pictures of its top instances, also for each of their `types`."""
-    with drawing():
-        for view in explanation.summary.views:
-            if view.tile:
-                suffix = f"-{file_name(view.id)}" if len(explanation.summary.views) > 1 else ""
-                save_figure(_heatmaps(explanation, view), folder / f"heatmap{suffix}.png")
-                if view.unit == "level0_px":
-                    for scene, tiles in _geojson(explanation, view).items():
-                        write_text(folder / f"tiles{suffix}{scene}.geojson", tiles)
-        try:
-            _draw_top_instances(explanation, folder, types)
-        except InputError as error:
-            say(f"There are no pictures of the top tiles or cells of {explanation.summary.id}, because {error}.")
-        if len(explanation.summary.experts) > 1 and any(view.cells for view in explanation.summary.views):
+    for view in explanation.summary.views:
+        if view.tile:
+            suffix = f"-{file_name(view.id)}" if len(explanation.summary.views) > 1 else ""
+            _heatmaps(explanation, view).save(folder / f"heatmap{suffix}.png")
+            if view.unit == "level0_px":
+                for scene, tiles in _geojson(explanation, view).items():
+                    write_text(folder / f"tiles{suffix}{scene}.geojson", tiles)
+    try:
+        _draw_top_instances(explanation, folder, types)
+    except InputError as error:
+        say(f"There are no pictures of the top tiles or cells of {explanation.summary.id}, because {error}.")
+    if len(explanation.summary.experts) > 1 and any(view.cells for view in explanation.summary.views):
+        with _PLOTTING, drawing():
             save_figure(_expert_scatter(explanation), folder / "experts.png")
 
 
@@ -91,32 +94,25 @@ def overlay(explanation: Explanation, view: SlideView, layer: Layer, under: Imag
     return Image.alpha_composite(under.convert("L").convert("RGBA"), Image.fromarray(colours))
 
 
-def _heatmaps(explanation: Explanation, view: SlideView) -> Figure:
+def _heatmaps(explanation: Explanation, view: SlideView) -> Sheet:
     assert view.bounds
     longest = max(view.bounds[2:])
     width, height = (max(1, round(PANEL_PX * side / longest)) for side in view.bounds[2:])
     thumbnail = view.thumbnail()
     under = thumbnail.resize((width, height)) if thumbnail else Image.new("RGB", (width, height), "white")
     layers: list[Layer | None] = [*([None] if thumbnail else []), *shown_layers(explanation)]
-    step = max(width, 300) + 24
-    size = step * len(layers) + 24, height + 140
-    figure = Figure((size[0] / 100, size[1] / 100))
-
-    def box(left: float, bottom: float, w: float, h: float) -> tuple[float, float, float, float]:
-        return left / size[0], bottom / size[1], w / size[0], h / size[1]
-
-    figure.text(24 / size[0], 1 - 26 / size[1], headline(explanation), size=12, weight="bold")
+    column, gap, top = max(width, 300), 24, 68
+    sheet = Sheet((column + gap) * len(layers) + gap, top + height + 72)
+    sheet.write(gap, 26, headline(explanation), HEADLINE)
     for i, layer in enumerate(layers):
-        left = 24 + i * step
-        axes = figure.add_axes(box(left + (step - 24 - width) // 2, 72, width, height))
-        axes.imshow(overlay(explanation, view, layer, under) if layer else under, interpolation="none")
-        axes.set_axis_off()
-        axes.set_title(layer.title if layer else view.id[:40])
+        left = gap + i * (column + gap)
+        sheet.write(left + column / 2, top - 8, layer.title if layer else view.id[:40], TITLE, centred=True)
+        picture = overlay(explanation, view, layer, under) if layer else under
+        sheet.image.paste(picture, (left + (column - width) // 2, top))
         if layer:
             unit = "against  ←  logits  →  for" if layer.signed else "times an even share"
-            bar = figure.add_axes(box(left + 30, 50, step - 84, 10))
-            figure.colorbar(colour_scale(layer), bar, orientation="horizontal", label=unit, ticks=MaxNLocator(5))
-    return figure
+            sheet.colour_bar(left + 30, top + height + 12, column - 60, colour_scale(layer), unit)
+    return sheet
 
 
 def _draw_top_instances(explanation: Explanation, folder: Path, types: np.ndarray | None) -> None:
@@ -139,28 +135,19 @@ def _draw_top_instances(explanation: Explanation, folder: Path, types: np.ndarra
                 )
 
     side, gap = 160, 46
-    sheet = Image.new("RGB", (TOP * (side + 4) + 20, len(layers) * (side + gap) + 44), "white")
-    figure = Figure((sheet.width / 100, sheet.height / 100))
-
-    def write(x: float, y: float, text: str, **style: str | int) -> None:
-        figure.text(x / sheet.width, 1 - y / sheet.height, text, style)
-
-    write(12, 24, headline(explanation), size=12, weight="bold")
+    sheet = Sheet(TOP * (side + 4) + 20, len(layers) * (side + gap) + 44)
+    sheet.write(12, 24, headline(explanation), HEADLINE)
+    shrunk = {row: picture.resize((side, side)) for row, picture in pictures.items()}
     for line, (layer, top) in enumerate(zip(layers, tops, strict=True)):
         y = 60 + line * (side + gap)
-        write(12, y - 6, titles[line], size=10)
+        sheet.write(12, y - 6, titles[line], TITLE)
         for rank, row in enumerate(top):
             x = 12 + rank * (side + 4)
-            if row in pictures:
-                sheet.paste(pictures[row].resize((side, side)), (x, y))
-            write(
-                x + side / 2,
-                y + side + 14,
-                f"{layer.values[row]:+.3f}" if layer.signed else f"{layer.values[row]:.1f}×",
-                ha="center",
-            )
-    figure.figimage(np.asarray(sheet))
-    save_figure(figure, folder / "gallery.png")
+            if row in shrunk:
+                sheet.image.paste(shrunk[row], (x, y))
+            score = f"{layer.values[row]:+.3f}" if layer.signed else f"{layer.values[row]:.1f}×"
+            sheet.write(x + side / 2, y + side + 14, score, SMALL, centred=True)
+    sheet.save(folder / "gallery.png")
 
 
 def _expert_scatter(explanation: Explanation) -> Figure:
