@@ -1,17 +1,18 @@
 """Threads within one process."""
 
+import sys
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import CancelledError, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
-from functools import cache
+from functools import lru_cache
 from threading import Event, Lock
 from typing import TypeVar
 
 import scipy.linalg  # noqa: F401  (so that its BLAS is among the libraries that are found)
 import torch
-from threadpoolctl import ThreadpoolController, threadpool_limits
+from threadpoolctl import ThreadpoolController
 
 from slidemix.core.execution.hardware import cores
 
@@ -92,12 +93,13 @@ def meanwhile(work: Callable[[], object]) -> Iterator[None]:
 
 
 def _limit_scikit_learn() -> None:
-    threadpool_limits(1, "openmp")  # this holds only in the calling thread
+    _libraries(len(sys.modules)).select(user_api="openmp").limit(limits=1)  # this holds only in the calling thread
 
 
-@cache
-def _blas_libraries() -> ThreadpoolController:
-    return ThreadpoolController().select(user_api="blas")  # the search takes 10 ms
+@lru_cache(1)
+def _libraries(modules: int) -> ThreadpoolController:
+    """Return the native libraries. The search takes 10 ms, so it is repeated only once more `modules` are imported."""
+    return ThreadpoolController()
 
 
 @contextmanager
@@ -110,7 +112,7 @@ def one_blas_thread() -> Iterator[None]:
     global _blas_users
     with _BLAS_LOCK:
         if not _blas_users:
-            _BLAS_LIMIT.enter_context(_blas_libraries().limit(limits=1))
+            _BLAS_LIMIT.enter_context(_libraries(len(sys.modules)).select(user_api="blas").limit(limits=1))
         _blas_users += 1
     try:
         yield

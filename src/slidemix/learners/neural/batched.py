@@ -13,6 +13,7 @@ from slidemix.bags.batch import sent_to
 from slidemix.core.execution.hardware import Hardware, free_gpu_bytes
 from slidemix.core.execution.threads import stop_if_cancelled
 from slidemix.learners.learner import History, TrainingData, positions_by_key
+from slidemix.learners.neural.augmentation import step_sizes
 from slidemix.learners.neural.blocks import Draw, ResidentBags, Sampler
 from slidemix.learners.neural.trainer import Stopping, instance_budget
 from slidemix.learners.spec import ModelSpec
@@ -36,8 +37,8 @@ def batches_of(spec: ModelSpec, data: Sequence[TrainingData], hardware: Hardware
     for positions in positions_by_key(keys):
         fit = data[positions[0]]
         steps = fit.config.steps(len(fit.train))
-        instances = np.minimum(fit.bags.kept_sizes, fit.config.step_instances)[fit.train].sum() / steps
-        step_bytes = instances * (spec.in_features + ACTIVATIONS * spec.config.width) * hardware.dtype.itemsize
+        instances = step_sizes(np.array(fit.bags.kept_sizes), fit.config, np.random.default_rng(0))[fit.train].sum()
+        step_bytes = instances / steps * (spec.in_features + ACTIVATIONS * spec.config.width) * hardware.dtype.itemsize
         room = GPU_SHARE * free_gpu_bytes(hardware.device) if is_gpu else CPU_BYTES
         count = min(len(positions), ceil(len(positions) * step_bytes / room))
         batches += [batch.tolist() for batch in np.array_split(positions, count)]

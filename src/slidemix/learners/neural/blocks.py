@@ -24,7 +24,7 @@ from slidemix.models.batched import Blocks
 
 UNIFORMS, KEY_MASKS = 2**18, 2**11  # the lengths of the random tables
 BLOCK_SIZES = 2, 4, 8, 16, 32, 64, 128, 256
-BLOCK_COST = 2  # a block costs about as much as this many further instances
+BLOCK_COST = 4  # a block costs about as much as one further instance in float32, or two in half precision: 4 bytes
 SHAPES = 16  # counts of blocks between one power of two and the next: oneDNN compiles a kernel for each
 
 _BUILDING = threading.Lock()
@@ -115,7 +115,8 @@ class Sampler:
     def instances(self, draw: Draw) -> tuple[Tensor, Tensor, Tensor, Tensor]:
         """Return the M × G × T rows of the matrix, which of them count, and their offsets; and each block's bag."""
         resident, counts = self.resident, draw.counts
-        size = min(BLOCK_SIZES, key=lambda size: (-(-counts // size)).sum() * (size + BLOCK_COST))
+        overhead = BLOCK_COST / resident.x.itemsize
+        size = min(BLOCK_SIZES, key=lambda size: (-(-counts // size)).sum() * (size + overhead))
         block_counts = -(-counts // size)
         ends = block_counts.cumsum(1)
         step = max(1, 2 ** (int(ends.max()).bit_length() - 1) // SHAPES)
