@@ -116,3 +116,22 @@ def test_half_precision_loses_no_single_feature(feature):
     assert _compact(x, x.var(0)).dtype == np.float16
     x[:, 0] = feature(x[:, 0])
     assert np.array_equal(_compact(x, x.var(0, dtype=float)), x)
+
+
+@pytest.mark.parametrize(("instances", "allowed", "refused"), [(20, 8, 100), (1, 100, 10_000)])
+def test_one_file_in_another_unit_is_named_and_not_trained_on(tmp_path, instances, allowed, refused):
+    """A case's one vector may hold counts, which a resection has far more of than a biopsy."""
+    bags = np.random.default_rng(0).normal(size=(16, instances, 12)) * ALL_AT_ONCE
+    table = pd.DataFrame({"patient": [f"P{i}" for i in range(16)], "diagnosis": ["neg", "pos"] * 8})
+    for name, bag in zip(table["patient"], bags, strict=True):
+        write_bag(tmp_path / "usual" / f"{name}.h5", bag)
+        write_bag(tmp_path / "f" / f"{name}.h5", bag * {"P1": allowed, "P2": 0}.get(name, 1))
+    assert not slidemix.check(tmp_path / "f", table, label="diagnosis").refusals
+
+    write_bag(tmp_path / "f" / "P3.h5", bags[3] * refused)
+    options, named = {"label": "diagnosis", "out": tmp_path / "out"}, r"P3\.h5: its features are [\d,]+ times as large"
+    for command in (slidemix.train, slidemix.screen):
+        with pytest.raises(slidemix.SlidemixError, match=f"1 feature file cannot.*\n.*{named}"):
+            command(tmp_path / "f", table, **options)
+    with pytest.raises(slidemix.SlidemixError, match=named):
+        slidemix.train(tmp_path / "usual", table, source={"stain": tmp_path / "f"}, **options)

@@ -5,6 +5,7 @@ from collections.abc import Collection, Hashable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
+from math import ceil
 from pathlib import Path
 
 import numpy as np
@@ -23,8 +24,11 @@ from slidemix.io.features.spec import FeatureSpec, Origin
 from slidemix.progress import progress
 from slidemix.regions.drawn import Drawn
 
-SAMPLED_CELLS = 32
+SAMPLED_CELLS, SAMPLED_INSTANCES = 32, 16
 LARGEST_VALUE = 1e15  # its square still fits a float32
+# Times the usual file's. An encoder's differ by less than 2, but a case's one vector may hold counts.
+LARGEST_BAG, LARGEST_VECTOR = 20, 1000
+MIN_COMPARED = 8  # files, and features, from which the usual size can be told
 MAX_READERS = 8
 FILES_IN_A_PIECE = 16  # on a cluster
 
@@ -38,6 +42,7 @@ class Inspected:
     cells: np.ndarray | None  # pixel digests
     origin: Origin | None
     mean: np.ndarray  # of all its instances
+    magnitude: np.ndarray  # each feature's mean absolute value, in a few of them
 
     def scanned_at(self, slide_mpp: float | None) -> "Inspected":
         """Return it with the tiles' spacing in micrometres, if the scan's pixel size is given."""
@@ -101,7 +106,8 @@ def _read(
     file = exclusion.applied(file, header, features) if exclusion else file
     if working_set and file.size:
         working_set.add(file, header, features)
-    return Inspected(file, header.spec, cells, header.origin, np.sum(sums, 0, float) / len(features))
+    magnitude = np.abs(features[:: ceil(len(features) / SAMPLED_INSTANCES)], dtype=np.float32).mean(0)
+    return Inspected(file, header.spec, cells, header.origin, np.sum(sums, 0, float) / len(features), magnitude)
 
 
 def _summary(chunk: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -171,6 +177,26 @@ def _read_share(
         with suppress(InputError):
             inspect(found, part, drawn=drawn, exclusion=exclusion)
     return part
+
+
+def out_of_scale(files: Mapping[str, Inspected]) -> dict[str, str]:
+    """Return, by id, what is wrong with files whose features are mostly far larger than those of the other files.
+
+    One such file would set every feature's spread, and so blur the differences between all the others.
+    """
+    if len(files) < MIN_COMPARED or len({inspected.spec.width for inspected in files.values()}) > 1:
+        return {}
+    magnitudes = np.stack([inspected.magnitude for inspected in files.values()])
+    usual = np.median(magnitudes, axis=0)
+    if np.count_nonzero(usual) < MIN_COMPARED:
+        return {}
+    ratios = np.median(magnitudes[:, usual > 0] / usual[usual > 0], axis=1)
+    are_vectors = all(inspected.file.instances == 1 for inspected in files.values())
+    return {
+        name: f"its features are {ratio:,.0f} times as large as those of most files. Extract it as they were"
+        for name, ratio in zip(files, ratios, strict=True)
+        if ratio > (LARGEST_VECTOR if are_vectors else LARGEST_BAG)
+    }
 
 
 def common_spec(files: Collection[Inspected]) -> FeatureSpec:

@@ -20,6 +20,7 @@ ORDERS: dict[str, Callable[[float, float], bool]] = {
 }
 _OTHER_SPELLINGS = {"==": "=", "<>": "!=", "≠": "!=", "≤": "<=", "≥": ">="}
 _SIGN = re.compile(r"[=!<>]=|<>|[=<>≠≤≥]")
+TELLING_CELLS = 8  # fewer may all lie below 1 by chance
 
 Test = Callable[[str], bool | None]  # whether a cell meets a condition, or None if it cannot tell
 
@@ -103,11 +104,7 @@ class Condition:
                 "List the values that count after =."
             )
         refuse_unclear_numbers(self.column, numbers)
-        if stated != self.operand and _may_be_shares([text for _, text in cells]):
-            raise SlidemixError(
-                "The column holds numbers from 0 to 1, as a workbook stores percentages. Leave out the %, and write "
-                f"{bound / 100:g} if they are shares, or {bound:g} if they are not."
-            )
+        _refuse_percentage_of_shares(bound, [text for _, text in cells], has_sign=stated != self.operand)
 
         def test(cell: str) -> bool | None:
             answers = {ORDERS[self.sign](end, bound) for end in _ends(cell)}
@@ -120,6 +117,21 @@ def value_key(text: str) -> str:
     """Return a key that all spellings of a value share, as 1.5, 1,5 and 1.50 do. The codes 01 and 1 stay apart."""
     value = number(text) if re.fullmatch(r"[+-]?\d*[.,]\d+", text) else None
     return spelling_key(text) if value is None else f"{value:.15g}"
+
+
+def _refuse_percentage_of_shares(bound: float, cells: Sequence[str], *, has_sign: bool) -> None:
+    """Refuse a bound such as 20 or 20% for a column that may hold 20% as 0.2."""
+    if not _may_be_shares(cells):
+        return
+    cause = "The column holds numbers from 0 to 1, as a workbook stores percentages."
+    if has_sign:
+        raise SlidemixError(
+            f"{cause} Leave out the %, and write {bound / 100:g} if they are shares, or {bound:g} if they are not."
+        )
+    if 1 < bound <= 100 and len(cells) >= TELLING_CELLS:
+        raise SlidemixError(
+            f"{cause} So all are below {bound:g}. Write {bound / 100:g} if they are shares, or leave out the condition."
+        )
 
 
 def _may_be_shares(cells: Sequence[str]) -> bool:

@@ -144,7 +144,8 @@ def _from_column(cases: list[Case], rows: list[int], column: str) -> dict[str, l
         parts[names[cases[row].values[column]]].append(row)
     if len(parts) < 2 or (len(parts) <= 3 and set(map(spelling_key, parts)) <= set(SIDES)):
         raise SlidemixError(
-            f"Column {column!r} holds {some(parts)}, not two or more folds. For train and test, use --split-column."
+            f"Column {column!r} holds {some(parts)}, not two or more folds. To `train` on one part and test on "
+            "another, use --split-column."
         )
     return {name: parts[name] for name in sorted(parts, key=natural_order)}
 

@@ -1,6 +1,7 @@
 """Working a folder's figures out again from its saved predictions: all of them, or only those of its subgroups."""
 
 from collections.abc import Callable, Mapping
+from functools import cache
 from typing import Any
 
 import pandas as pd
@@ -54,7 +55,7 @@ def regrouped(
     rows: Callable[[], pd.DataFrame],
 ) -> Metrics:
     """Return the figures with these subgroups. `rows` gives the predictions that are scored."""
-    summaries = dict(metrics.targets)
+    summaries, rows = dict(metrics.targets), cache(rows)
     for task in tasks:
         if (summary := summaries.get(task.label)) and not _has_them(summary, covariates, cut_points):
             held_out = tasks.view(task, rows())

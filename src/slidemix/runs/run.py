@@ -17,7 +17,6 @@ from slidemix.cohort.folds import Fold, Member
 from slidemix.core.errors import SlidemixError
 from slidemix.core.execution.config import MachineConfig
 from slidemix.core.execution.hardware import Hardware
-from slidemix.core.files import read_json
 from slidemix.encoders.encoder import EncoderAdapter
 from slidemix.evaluation.assessment import MODEL
 from slidemix.evaluation.ensemble import FoldEnsemble, FoldPrediction, decide
@@ -85,7 +84,7 @@ class SavedRun(SavedPredictions):
         unpacked = Unpacked(file, scratch) if file.is_file() else None
         record = unpacked.record if unpacked else Record.load(path)
         if is_recalibrated:
-            seen = TrainingProvenance.model_validate(read_json(path / SEEN))
+            seen = TrainingProvenance.load(path / SEEN)
             record = record.model_copy(update={"inherited": seen, "unknown_patients": seen.incomplete})
         run = cls(path, Tasks(record.tasks), record, unpacked)
         for model in (model for model in model_files(run.home, record) if not model.is_file()):

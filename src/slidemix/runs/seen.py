@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from operator import not_
+from pathlib import Path
 
 from pydantic import BaseModel, Field
 
@@ -26,6 +27,11 @@ class TrainingProvenance(BaseModel):
     holders: list[str] = []  # the patient of each sketch
     incomplete: bool = False  # it learned from a package, which does not say whom it saw
     calibration: "TrainingProvenance | None" = Field(None, exclude_if=not_)  # those of them whom only `calibrate` used
+
+    @classmethod
+    def load(cls, path: Path) -> "TrainingProvenance":
+        """Return the provenance that is saved in a file."""
+        return cls.model_validate_json(path.read_bytes())
 
     @classmethod
     def of(

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from slidemix.bags.bags import Bag, FeatureFile
 from slidemix.bags.clusters import Exclusion
-from slidemix.bags.inspection import Inspected, common_spec, inspect_all
+from slidemix.bags.inspection import Inspected, common_spec, inspect_all, out_of_scale
 from slidemix.bags.repeats import EMPTIED, find_repeats
 from slidemix.bags.working_set import WorkingSetWriter
 from slidemix.cohort.cases import Case, make_cases
@@ -89,11 +89,15 @@ def read_features(
     plan = replace(plan, entries=chosen.entries, statuses=chosen.failed + plan.statuses)
     inputs = {entry.input.id: entry.input for entry in plan.entries}
     files, causes = inspect_all(inputs.values(), writer, chosen.drawn, exclusion)
+    if strict:  # a new case is judged by the model's detector instead
+        causes |= out_of_scale(files)
     plan = plan.without(causes)
     problems = [f"{inputs[name].path}: {cause}." for name, cause in causes.items()]
     if problems and strict:
         listing = "\n  ".join(problems[:20])
-        message = f"{len(problems)} feature files cannot be used. Mend or remove them:\n  {listing}"
+        message = (
+            f"{how_many(len(problems), 'feature file')} cannot be used. Mend or remove what is listed:\n  {listing}"
+        )
         raise UnusableFiles(message, [entry.status() for entry in plan.entries] + plan.statuses)
     for problem in problems:
         say(f"Failed: {problem}")

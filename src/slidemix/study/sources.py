@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from slidemix.bags.bags import FeatureFile
-from slidemix.bags.inspection import common_spec, inspect_all
+from slidemix.bags.inspection import common_spec, inspect_all, out_of_scale
 from slidemix.bags.repeats import find_repeats
 from slidemix.bags.working_set import WorkingSetWriter
 from slidemix.cohort import tcga
@@ -157,6 +157,8 @@ def read_source(plan: SourcePlan, writer: WorkingSetWriter | None = None, *, str
     inputs = {plan.key(file.id): replace(file, id=plan.key(file.id)) for file in plan.found.inputs}
     owners = {plan.key(name): owner for name, owner in plan.owners.items()}
     files, bad = inspect_all(inputs.values(), writer)
+    if strict:
+        bad |= out_of_scale(files)
     if (bad and strict) or not files:
         listing = "".join(f"\n  {inputs[key].path}: {cause}." for key, cause in list(bad.items())[:20])
         raise SlidemixError(f"--source {plan.name} has files that cannot be used. Mend or remove them:{listing}")

@@ -1,7 +1,6 @@
 """Refusing an atlas or a base that was fitted on patients whom --external sets apart."""
 
 from slidemix.core.errors import SlidemixError, some
-from slidemix.core.files import read_json
 from slidemix.runs.record import SEEN
 from slidemix.runs.seen import TrainingProvenance
 from slidemix.settings.commands import Settings
@@ -15,7 +14,7 @@ def refuse_atlas_of_external(cohort: FoldedCohort, settings: Settings) -> None:
     remedy = "Run `explore` with a --where that leaves the external patients out, and choose the clusters there."
     if not (atlas / SEEN).exists():
         raise SlidemixError(f"--atlas {atlas} does not say whom it was fitted on. {remedy}")
-    if met := _met(cohort, TrainingProvenance.model_validate(read_json(atlas / SEEN)), by_id=False):
+    if met := _met(cohort, TrainingProvenance.load(atlas / SEEN), by_id=False):
         raise SlidemixError(f"--atlas {atlas} was fitted on patients of --external: {some(met, 3)}. {remedy}")
 
 
