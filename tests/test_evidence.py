@@ -170,7 +170,7 @@ def test_marks_near_the_corners_of_a_large_slide_with_bounds(slides, tmp_path, t
         scene.bounds[:2] == (256, 256)
         and sorted(map(tuple, explained.instances.loc[top, ["x", "y"]].to_numpy())) == marks
     )
-    assert np.array_equal(explained.picture(max(top)), tissue(tile, tile, PURPLE))
+    assert np.array_equal(explained.layout.pictures(top)[max(top)], tissue(tile, tile, PURPLE))
     tiles = json.loads((tmp_path / "e" / "explanations" / "big" / "tiles.geojson").read_text())["features"]
     assert tiles[0]["geometry"]["coordinates"][0][0] == [0, 0]  # QuPath counts from the bounds
     thumbnail = np.asarray(scene.thumbnail().convert("L"))

@@ -43,7 +43,7 @@ def gallery(
     in_turns = [tile for turn in zip_longest(*by_patient.values()) for tile in turn if tile]
     for file, image_id, x, y in in_turns[:GALLERY_TILES]:
         with suppress(InputError):
-            if picture := file.view.picture(image_id, x, y):
+            if picture := file.view.pictures([(image_id, x, y)])[0]:
                 picture.thumbnail((SIDE_PX, SIDE_PX))
                 examples.append(Example(image_id if file.view.cells else f"{image_id} at {x:.0f}, {y:.0f}", picture))
     return examples

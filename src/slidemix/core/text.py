@@ -3,6 +3,7 @@
 import re
 import string
 import unicodedata
+from functools import lru_cache
 from urllib.parse import quote
 
 from slidemix.core.errors import SlidemixError
@@ -32,6 +33,7 @@ def ungrouped(text: str) -> str:
     return text.replace(grouped[1], "") if (grouped := _GROUPED.fullmatch(text)) else text
 
 
+@lru_cache(2**12)  # a column repeats its few values
 def spelling_key(text: str) -> str:
     """Return a key that ignores case, spaces and the width of characters, and is the same for 1, 1.0 and 1,0."""
     plain = unicodedata.normalize("NFKC", tidy(text)).casefold()

@@ -99,11 +99,11 @@ def _evidence(explanation: Explanation) -> dict[str, Any]:
     top = [row for row in explanation.top(layer.column, TOP_TILES if are_tiles else TOP) if layer.values[row] >= 0]
     against = [int(row) for row in np.argsort(layer.values)[:AGAINST] if layer.values[row] < 0]
     try:
-        pictures = [(explanation.picture(row), layer.values[row]) for row in top + against]
+        pictures = explanation.layout.pictures(top + against)
     except InputError as error:
         say(f"There are no pictures of the top tiles or cells of {explanation.summary.id}, because {error}.")
-        pictures = []
-    shown = [(embedded_picture(picture, TILE_PX), value) for picture, value in pictures if picture]
+        pictures = {}
+    shown = [(embedded_picture(pictures[row], TILE_PX), layer.values[row]) for row in top + against if row in pictures]
     return {
         "title": layer.title,
         "notices": explanation.layout.notices(top + against),

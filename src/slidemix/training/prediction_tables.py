@@ -13,7 +13,8 @@ from slidemix.study.study import Study
 def tabulate(study: Study, predictions: Sequence[FoldPrediction], repeat: int, fold: str | pd.Series) -> pd.DataFrame:
     """Return a row for each case that the predictions cover, with their mean and the call that follows from it."""
     decided = decide(study.tasks, predictions, study.targets)
-    return identities(study.cases).assign(repeat=repeat, fold=fold).join(decided, how="inner")
+    whose = identities([study.cases[row] for row in decided.index]).set_axis(decided.index)
+    return pd.concat([whose.assign(repeat=repeat, fold=fold), decided], axis=1)
 
 
 def mean_predictions(study: Study, predictions: Sequence[FoldPrediction], repeat: int = 0) -> pd.DataFrame:

@@ -154,13 +154,13 @@ def _add_images(app: Flask, cases: Cases, pyramids: images.Pyramids) -> None:
 
     @app.get("/cases/<int:case>/instances/<int:instance>.jpg")
     def card(case: int, instance: int) -> Response:
-        if picture := cases.layout(case, _input_name()).picture(instance):
+        if picture := cases.layout(case, _input_name()).pictures([instance]).get(instance):
             picture.thumbnail((CARD_PX, CARD_PX))
         return _image(picture, "jpeg")
 
     @app.get("/cases/<int:case>/instances/<int:instance>.png")
     def whole(case: int, instance: int) -> Response:
-        return _image(cases.layout(case, _input_name()).picture(instance, in_field=True), "png")
+        return _image(cases.layout(case, _input_name()).pictures([instance], in_field=True).get(instance), "png")
 
 
 def _image(picture: Image.Image | None, file_format: str) -> Response:

@@ -110,10 +110,15 @@ class Layout:
         """Return the x and y of one slide's instances."""
         return self.instances[["x", "y"]].to_numpy()[view.start : view.stop]
 
-    def picture(self, row: int, *, in_field: bool = False) -> Image.Image | None:
-        """Return an instance's tile or cell, or a smear's cell `in_field`, if its image is at hand."""
-        source, x, y = (self.instances[column][row] for column in ("source", "x", "y"))
-        return self.view_of(row).picture(source, x, y, in_field=in_field)
+    def pictures(self, rows: Collection[int], *, in_field: bool = False) -> dict[int, Image.Image]:
+        """Return, by row, those tiles or cells whose images are at hand. A smear's cells can be shown `in_field`."""
+        sources, xs, ys = (self.instances[column] for column in ("source", "x", "y"))
+        found = {}
+        for view in self.views:
+            of_view = [row for row in rows if view.start <= row < view.stop]
+            pictures = view.pictures([(sources[row], xs[row], ys[row]) for row in of_view], in_field=in_field)
+            found |= {row: picture for row, picture in zip(of_view, pictures, strict=True) if picture}
+        return found
 
 
 @dataclass(frozen=True)
@@ -155,10 +160,6 @@ class Explanation:
     def layout(self) -> Layout:
         """Return where the instances lie."""
         return Layout(self.summary.views, self.instances)
-
-    def picture(self, row: int) -> Image.Image | None:
-        """Return an instance's tile or cell, if its image is at hand."""
-        return self.layout.picture(row)
 
 
 def current_explanations(folder: Path) -> dict[str, Path]:

@@ -123,7 +123,7 @@ def _draw_top_instances(explanation: Explanation, folder: Path, types: np.ndarra
         layers.append(layers[0])
         tops.append(explanation.instances.loc[types == name, layers[0].column].nlargest(TOP).index.tolist())
         titles.append(f"{name} ({count:,} model-labelled): {titles[0]}")
-    pictures = {row: picture for row in {row for top in tops for row in top} if (picture := explanation.picture(row))}
+    pictures = explanation.layout.pictures({row for top in tops for row in top})
     if not pictures:
         return
     (folder / "top").mkdir(exist_ok=True)

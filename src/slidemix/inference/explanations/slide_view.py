@@ -1,7 +1,7 @@
 """Where a feature file's instances came from, and their pixels if those are still at hand."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Literal
@@ -157,22 +157,28 @@ class SlideView(BaseModel):
             )
         return notices
 
-    def picture(self, instance: str, x: float, y: float, *, in_field: bool = False) -> Image.Image | None:
-        """Return one instance at full resolution, from its row of instances.csv, if it is the one that was scored.
+    def pictures(
+        self, instances: Sequence[tuple[str, float, float]], *, in_field: bool = False
+    ) -> list[Image.Image | None]:
+        """Return instances at full resolution, from their source, x and y, if they are the ones that were scored.
 
         With `in_field`, a cell that was found in a smear is shown in its surroundings.
         """
         if self.cells and self.original:
-            if fault := self.cell_fault(instance):
-                say(f"There is no picture of {instance}: {fault}.")
-                return None
-            return self.original.read_cell(self.cells, self._cell_name(instance), in_field=in_field)
-        if not (self.slide and self.tile):
-            return None
+            return [self._cell_picture(instance, in_field=in_field) for instance, _, _ in instances]
+        if not (instances and self.slide and self.tile):
+            return [None] * len(instances)
         self.check_slide()
         size = round(self.tile[0]), round(self.tile[1])
-        with open_slide(self.slide) as slide:
-            return slide.read(Region(round(x), round(y), *size), size)
+        with open_slide(self.slide) as slide:  # once, since a large slide's index takes longer to read than a tile
+            return [slide.read(Region(round(x), round(y), *size), size) for _, x, y in instances]
+
+    def _cell_picture(self, instance: str, *, in_field: bool) -> Image.Image | None:
+        assert self.cells and self.original
+        if fault := self.cell_fault(instance):
+            say(f"There is no picture of {instance}: {fault}.")
+            return None
+        return self.original.read_cell(self.cells, self._cell_name(instance), in_field=in_field)
 
     def _cell_name(self, instance: str) -> str:
         return instance.removeprefix(f"{self.id}/")
