@@ -18,7 +18,7 @@ test: docs
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
-	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --dist loadfile --cov
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --dist loadfile
 
 test-floor: $(FLOOR)/installed
 	OMP_NUM_THREADS=1 $(FLOOR)/bin/pytest --numprocesses auto --dist loadfile

@@ -7,6 +7,7 @@ from unittest.mock import patch
 from matplotlib.figure import Figure
 from matplotlib.layout_engine import ConstrainedLayoutEngine
 from PIL import Image
+from sklearn.manifold import TSNE
 
 
 def _save_blank(figure, path, format=None, **_):
@@ -19,5 +20,9 @@ def _save_blank(figure, path, format=None, **_):
 
 @contextmanager
 def blank_figures():
-    with patch.object(Figure, "savefig", _save_blank), patch.object(ConstrainedLayoutEngine, "execute"):
+    with (
+        patch.object(Figure, "savefig", _save_blank),
+        patch.object(ConstrainedLayoutEngine, "execute"),
+        patch.object(TSNE, "fit_transform", lambda _, embeddings: embeddings[:, :2]),  # only a figure shows the map
+    ):
         yield

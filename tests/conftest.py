@@ -205,7 +205,8 @@ def process():
 def browser():
     from playwright.sync_api import sync_playwright
 
-    if not (chromium := shutil.which("chromium") or shutil.which("chromium-browser")):
+    builds = "chromium-headless-shell", "chromium", "chromium-browser"  # the first takes a third of the others' work
+    if not (chromium := next(filter(None, map(shutil.which, builds)), None)):
         pytest.skip("needs Chromium on PATH")
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=chromium)

@@ -17,7 +17,8 @@ from slidemix.study.study import load_study
 
 __all__ = ["write_pyramid"]
 
-QUICK = {"width": 16, "attention_width": 8, "epochs": 9, "seeds": 1, "learning_rate": 1e-2, "folds": 3}
+QUICK = {"width": 16, "attention_width": 8, "seeds": 1, "folds": 3}
+QUICK |= {"epochs": 9, "least_steps": 3, "learning_rate": 2e-2}
 GLASS, PINK, PURPLE = (243, 242, 245), (225, 150, 195), (60, 30, 130)
 
 

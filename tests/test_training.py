@@ -236,6 +236,6 @@ def test_weight_average():
 def test_a_small_cohort_keeps_no_epoch_before_it_has_seen_enough_bags(tmp_path):
     """With no signal, the validation loss is lowest at the start."""
     table = feature_cohort(tmp_path / "f", 20, signal=0)
-    run = train(tmp_path / "f", table, tmp_path / "run", model="mean", folds=2, epochs=60, least_bags=80)
+    run = train(tmp_path / "f", table, tmp_path / "run", model="mean", folds=2, epochs=60, least_bags=80, least_steps=8)
     history = run.table("history.csv")
     assert history.query("chosen")["epoch"].min() == 10 > history["epoch"][history["validation_loss"].idxmin()]
