@@ -113,7 +113,7 @@ class Layout:
     def pictures(self, rows: Collection[int], *, in_field: bool = False) -> dict[int, Image.Image]:
         """Return, by row, those tiles or cells whose images are at hand. A smear's cells can be shown `in_field`."""
         sources, xs, ys = (self.instances[column] for column in ("source", "x", "y"))
-        found = {}
+        found: dict[int, Image.Image] = {}
         for view in self.views:
             of_view = [row for row in rows if view.start <= row < view.stop]
             pictures = view.pictures([(sources[row], xs[row], ys[row]) for row in of_view], in_field=in_field)
