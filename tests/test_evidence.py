@@ -18,7 +18,8 @@ from slidemix.core.registry import AGGREGATORS
 from slidemix.evaluation.agreement import divergence, top_overlaps
 from slidemix.inference.explanations.explanation import Explanation
 from slidemix.inference.explanations.maps import rasterise
-from slidemix.inference.explanations.pictures import overlay
+from slidemix.inference.explanations.pictures import _heatmaps, draw_case, overlay
+from slidemix.inference.explanations.sheet import HEADLINE, Sheet
 from slidemix.io.features.reading import read_header
 from slidemix.learners.neural.inference import score_instances
 from slidemix.models.aggregators import transformer
@@ -202,6 +203,30 @@ def test_a_heatmaps_colour_bar_reads_back_its_tiles_evidence(slides):
         colour = (evidence[place] - 0.35 * slide[place] @ [0.299, 0.587, 0.114]) / 0.65
         read = on_bar[np.abs(bar - colour).sum(1).argmin()]
         assert read == pytest.approx(np.clip(value, layer.low, layer.high), abs=layer.high / 25)
+
+
+@pytest.mark.parametrize("name", ["TCGA-A2-A0T2-01Z-00-DX1.29A5C4C8-6AE8-44EE-98C2-ACBCBFBE9D60", "W" * 200])
+def test_long_ids_and_class_names_stay_within_their_pictures(slides, tmp_path, name):
+    explained = explanation(slides.run.path, "s0-3")
+    renamed = json.loads(explained.summary.model_dump_json().replace('pos"', f'{name}"')) | {"id": name}
+    instances = explained.instances.rename(columns={"evidence_pos": f"evidence_{name}"})
+    explained = Explanation(explained.summary.model_validate(renamed), instances)
+    draw_case(explained, tmp_path)
+    heatmap, gallery = _heatmaps(explained, explained.summary.views[0]).image, Image.open(tmp_path / "gallery.png")
+    for margins in (np.asarray(heatmap)[:, np.r_[:20, -20:0]], np.asarray(gallery)[:60, -10:]):
+        assert margins.min() == 255
+    assert "".join(HEADLINE.wrap(f"{name}: predicted", 300)).replace(" ", "") == f"{name}:predicted"
+
+
+def test_an_id_starts_its_line_whatever_its_script_and_spaces():
+    def written(text):
+        sheet = Sheet(200, 60)
+        sheet.write(0, 20, text, HEADLINE)
+        return np.asarray(sheet.image)
+
+    assert np.array_equal(written("a\tb\rc\nd"), written("a b c d"))
+    hebrew = HEADLINE.width("חולה") - 2
+    assert np.array_equal(written("חולה: labelled")[:, :hebrew], written("חולה")[:, :hebrew])
 
 
 def test_cases_that_are_drawn_side_by_side_equal_those_drawn_in_turn(cells, tmp_path, monkeypatch):

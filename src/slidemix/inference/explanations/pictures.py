@@ -24,6 +24,7 @@ from slidemix.progress import say
 TOP = 8
 MAX_TYPES = 12  # the commonest, which each get a row of the gallery
 PANEL_PX = 420
+HEADLINE_PX = 22  # from one line of it to the next
 OPACITY = 0.65
 
 _PLOTTING = Lock()  # cases are drawn side by side, and all threads share matplotlib's style
@@ -94,6 +95,16 @@ def overlay(explanation: Explanation, view: SlideView, layer: Layer, under: Imag
     return Image.alpha_composite(under.convert("L").convert("RGBA"), Image.fromarray(colours))
 
 
+def _headed_sheet(explanation: Explanation, width: int, height: int, margin: int) -> tuple[Sheet, int]:
+    """Return a sheet with `height` pixels left free below the case's headline, and where those begin."""
+    lines = HEADLINE.wrap(headline(explanation), width - 2 * margin)
+    top = 20 + HEADLINE_PX * len(lines)
+    sheet = Sheet(width, top + height)
+    for number, line in enumerate(lines):
+        sheet.write(margin, 26 + HEADLINE_PX * number, line, HEADLINE)
+    return sheet, top
+
+
 def _heatmaps(explanation: Explanation, view: SlideView) -> Sheet:
     assert view.bounds
     longest = max(view.bounds[2:])
@@ -101,12 +112,13 @@ def _heatmaps(explanation: Explanation, view: SlideView) -> Sheet:
     thumbnail = view.thumbnail()
     under = thumbnail.resize((width, height)) if thumbnail else Image.new("RGB", (width, height), "white")
     layers: list[Layer | None] = [*([None] if thumbnail else []), *shown_layers(explanation)]
-    column, gap, top = max(width, 300), 24, 68
-    sheet = Sheet((column + gap) * len(layers) + gap, top + height + 72)
-    sheet.write(gap, 26, headline(explanation), HEADLINE)
-    for i, layer in enumerate(layers):
+    titles = [layer.title if layer else view.id[:40] for layer in layers]
+    column, gap = max(width, 300, *map(TITLE.width, titles)), 24
+    sheet, below_headline = _headed_sheet(explanation, (column + gap) * len(layers) + gap, height + 98, gap)
+    top = below_headline + 26
+    for i, (layer, title) in enumerate(zip(layers, titles, strict=True)):
         left = gap + i * (column + gap)
-        sheet.write(left + column / 2, top - 8, layer.title if layer else view.id[:40], TITLE, centred=True)
+        sheet.write(left + column / 2, top - 8, title, TITLE, centred=True)
         picture = overlay(explanation, view, layer, under) if layer else under
         sheet.image.paste(picture, (left + (column - width) // 2, top))
         if layer:
@@ -135,11 +147,10 @@ def _draw_top_instances(explanation: Explanation, folder: Path, types: np.ndarra
                 )
 
     side, gap = 160, 46
-    sheet = Sheet(TOP * (side + 4) + 20, len(layers) * (side + gap) + 44)
-    sheet.write(12, 24, headline(explanation), HEADLINE)
+    sheet, below_headline = _headed_sheet(explanation, TOP * (side + 4) + 20, len(layers) * (side + gap), 12)
     shrunk = {row: picture.resize((side, side)) for row, picture in pictures.items()}
     for line, (layer, top) in enumerate(zip(layers, tops, strict=True)):
-        y = 60 + line * (side + gap)
+        y = below_headline + 18 + line * (side + gap)
         sheet.write(12, y - 6, titles[line], TITLE)
         for rank, row in enumerate(top):
             x = 12 + rank * (side + 4)

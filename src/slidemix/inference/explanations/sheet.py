@@ -3,9 +3,12 @@
 matplotlib would resample each picture in floating point, at several times the cost, and draws in one thread only.
 """
 
+import re
+import textwrap
 import zlib
 from dataclasses import dataclass
 from functools import cache
+from math import ceil
 from pathlib import Path
 
 import numpy as np
@@ -17,6 +20,7 @@ from PIL import Image, ImageDraw, ImageFont
 from slidemix.core.files import atomically
 
 BAR_PX, TICK_PX = 10, 4
+LEFT_TO_RIGHT = "\u200e"  # or an id in Arabic or Hebrew would move to the far end of its line
 
 
 @dataclass(frozen=True)
@@ -25,6 +29,17 @@ class Lettering:
 
     file: str
     px: int
+
+    def width(self, text: str) -> int:
+        """Return how many pixels the text takes as one line."""
+        return ceil(_font(self).getlength(_one_line(text)))
+
+    def wrap(self, text: str, width: int) -> list[str]:
+        """Return the text in lines of no more than `width` pixels."""
+        lines = [text]
+        while max(map(self.width, lines)) > width:
+            lines = textwrap.wrap(text, max(map(len, lines)) - 1, break_on_hyphens=False)
+        return lines
 
 
 HEADLINE, TITLE, SMALL = (
@@ -39,6 +54,10 @@ def _font(lettering: Lettering) -> ImageFont.FreeTypeFont:
     return ImageFont.truetype(Path(get_data_path(), "fonts", "ttf", lettering.file), lettering.px)
 
 
+def _one_line(text: str) -> str:
+    return LEFT_TO_RIGHT + re.sub(r"\s", " ", text)
+
+
 class Sheet:
     """A picture that is being put together. Positions count pixels from its top left corner."""
 
@@ -48,7 +67,7 @@ class Sheet:
 
     def write(self, x: float, baseline: float, text: str, lettering: Lettering, *, centred: bool = False) -> None:
         """Write one line of text, which starts at `x` or is `centred` there."""
-        self._pen.text((x, baseline), text.replace("\n", " "), "black", _font(lettering), "ms" if centred else "ls")
+        self._pen.text((x, baseline), _one_line(text), "black", _font(lettering), "ms" if centred else "ls")
 
     def colour_bar(self, left: int, top: int, width: int, scale: ScalarMappable, unit: str) -> None:
         """Draw a colour scale from left to right, with round values and their unit below it."""
