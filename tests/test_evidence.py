@@ -237,6 +237,15 @@ def test_cases_that_are_drawn_side_by_side_equal_those_drawn_in_turn(cells, tmp_
     assert all((cells.run.path / "explanations" / name).read_bytes() == drawn for name, drawn in galleries.items())
 
 
+def test_the_scores_under_a_large_bags_top_tiles_are_not_rounded_to_zero(slides):
+    explained = explanation(slides.run.path, "s0-3")
+    instances = explained.instances.sample(20_000, replace=True, random_state=0, ignore_index=True)
+    instances["evidence_pos"] = np.random.default_rng(0).normal(0, 1e-4, len(instances))
+    large = Explanation(explained.summary, instances)
+    layer, top = next(layer for layer in large.layers() if layer.column == "evidence_pos"), large.top("evidence_pos", 8)
+    assert [float(layer.caption(row)) for row in top] == pytest.approx(layer.values[top], rel=0.01)
+
+
 def test_uniform_attention_is_flat(features, tmp_path):
     write_bag(
         tmp_path / "even.h5",

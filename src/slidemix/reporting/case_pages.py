@@ -103,15 +103,15 @@ def _evidence(explanation: Explanation) -> dict[str, Any]:
     except InputError as error:
         say(f"There are no pictures of the top tiles or cells of {explanation.summary.id}, because {error}.")
         pictures = {}
-    shown = [(embedded_picture(pictures[row], TILE_PX), layer.values[row]) for row in top + against if row in pictures]
+    shown = {row: (embedded_picture(picture, TILE_PX), layer.caption(row)) for row, picture in pictures.items()}
     return {
         "title": layer.title,
         "notices": explanation.layout.notices(top + against),
         "unit": "tiles" if are_tiles else "cells",
         "colours": [to_hex(colour) for colour in colour_scale(layer).to_rgba(np.linspace(layer.low, layer.high, 9))],
         "slides": [_slide(explanation, view, layer) for view in views if view.tile],
-        "top": [(picture, value) for picture, value in shown if value >= 0],
-        "against": [(picture, value) for picture, value in shown if value < 0],
+        "top": [shown[row] for row in top if row in shown],
+        "against": [shown[row] for row in against if row in shown],
         "counts": (int((layer.values > 0).sum()), int((layer.values < 0).sum())),
     }
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from math import floor, log10
 from pathlib import Path
 from typing import Any
 
@@ -72,6 +73,12 @@ class Layer:
     def signed(self) -> bool:
         """Tell whether the layer is evidence, which can be for or against, and not attention."""
         return self.evidence is not None
+
+    def caption(self, row: int) -> str:
+        """Return an instance's score as text. Evidence is shared among the instances, so more need more decimals."""
+        if not self.signed:
+            return f"{self.values[row]:.1f}×"
+        return f"{self.values[row]:+.{max(1, 2 - floor(log10(self.high)))}f}"
 
 
 @dataclass(frozen=True)

@@ -156,8 +156,7 @@ def _draw_top_instances(explanation: Explanation, folder: Path, types: np.ndarra
             x = 12 + rank * (side + 4)
             if row in shrunk:
                 sheet.image.paste(shrunk[row], (x, y))
-            score = f"{layer.values[row]:+.3f}" if layer.signed else f"{layer.values[row]:.1f}×"
-            sheet.write(x + side / 2, y + side + 14, score, SMALL, centred=True)
+            sheet.write(x + side / 2, y + side + 14, layer.caption(row), SMALL, centred=True)
     sheet.save(folder / "gallery.png")
 
 
