@@ -6,11 +6,13 @@ import shutil
 from io import BytesIO
 
 import numpy as np
+import pytest
 from PIL import Image
 
 import slidemix
+from slidemix.reporting import case_pages
 
-from generated import PURPLE, cell, slide_cohort, write_bag
+from generated import PURPLE, cell, feature_cohort, slide_cohort, write_bag
 
 
 def pictures(page):
@@ -31,6 +33,30 @@ def test_a_slides_page_has_its_result_and_shows_the_planted_tile(slides, tmp_pat
     heatmap = shown["The heatmap of s1-1"]
     redness = np.asarray(Image.fromarray(np.float32(heatmap[..., 0] - heatmap[..., 2])).resize((4, 3), Image.BOX))
     assert np.unravel_index(redness.argmax(), redness.shape) == (y // 64, x // 64)
+
+
+def test_the_progress_bar_counts_written_pages_and_ends_with_an_error(features, tmp_path, monkeypatch):
+    seen = []
+
+    def counted(cases, *_):
+        try:
+            for case in cases:
+                yield case
+                seen.append(len(list((tmp_path / "p" / "case-pages").glob("*.html"))))
+        finally:
+            seen.append("ended")
+
+    def case_bag(case, *rest, whole=case_pages.case_bag):
+        if case.id == "N02":
+            raise OSError("unplugged")
+        return whole(case, *rest)
+
+    monkeypatch.setattr(case_pages, "counted", counted)
+    monkeypatch.setattr(case_pages, "case_bag", case_bag)
+    feature_cohort(tmp_path / "new", 5, seed=1, prefix="N")
+    with pytest.raises(OSError, match="unplugged") as kept:  # as a notebook keeps the last error
+        slidemix.predict(features.run, tmp_path / "new", out=tmp_path / "p")
+    assert kept.value and seen == [1, 2, "ended"]
 
 
 def test_a_smears_page_shows_its_abnormal_cell_first(cells, tmp_path):

@@ -54,14 +54,16 @@ def write_case_pages(log: CaseLog, cases: Sequence[LoggedCase], explainer: Expla
     notices, all_pictures = [SHIFTED] if shift_notice(folder) else [], explainer.pictures | pictures
     types, noun = SavedTypes(typed) if run.record.instance_types else None, noun_of(run.record)
 
-    def explained(logged: LoggedCase) -> tuple[LoggedCase, Bag, Explanation | None]:
+    def explained(logged: LoggedCase) -> tuple[Bag, Explanation | None]:
         bag = case_bag(logged.case, files, run.record.spec.clinical)
         if run.tasks.tasks and any(_can_be_shown(file, all_pictures) for file in bag.files):
-            return logged, bag, explainer.explain(CaseToExplain(logged.case.id, bag, pictures=pictures))
-        return logged, bag, None
+            return bag, explainer.explain(CaseToExplain(logged.case.id, bag, pictures=pictures))
+        return bag, None
 
     # The models work on the next case while this one is drawn.
-    for logged, bag, explanation in ahead(explained, counted(cases, "Writing pages", "cases")):
+    for logged, (bag, explanation) in zip(
+        counted(cases, "Writing pages", "cases"), ahead(explained, cases), strict=True
+    ):
         case, row, evidence, carried_by = logged.case, logged.row, None, ""
         if explanation:
             evidence, carried_by = (
