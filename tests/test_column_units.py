@@ -135,3 +135,35 @@ def test_one_file_in_another_unit_is_named_and_not_trained_on(tmp_path, instance
             command(tmp_path / "f", table, **options)
     with pytest.raises(slidemix.SlidemixError, match=named):
         slidemix.train(tmp_path / "usual", table, source={"stain": tmp_path / "f"}, **options)
+
+
+def checked(folder, bags):
+    for i, bag in enumerate(bags):
+        write_bag(folder / f"P{i}.h5", bag)
+    table = pd.DataFrame({"patient": [f"P{i}" for i in range(len(bags))], "y": np.arange(len(bags)) % 2})
+    return " ".join(slidemix.check(folder, table, label="y").refusals)
+
+
+def test_a_damaged_row_is_found_wherever_it_lies_and_however_many_files_are_blank(tmp_path):
+    bags = np.random.default_rng(0).normal(size=(30, 100, 12))
+    bags[:16], bags[20, 1] = 0, bags[20, 1] * 1e4
+    assert "P20.h5: its features are" in checked(tmp_path, bags)
+
+
+def test_counts_that_differ_widely_between_all_files_are_neither_refused_nor_named(tmp_path, capsys):
+    rng = np.random.default_rng(0)
+    bags = rng.poisson(rng.lognormal(2, 1.5, (100, 1, 1)) * rng.gamma(2, size=(100, 5, 10)))
+    assert not checked(tmp_path, bags) and "larger or smaller" not in capsys.readouterr().err
+
+
+def test_one_bag_among_vectors_does_not_tighten_their_limit(tmp_path):
+    bags = list(np.random.default_rng(0).normal(size=(16, 1, 12)))
+    assert not checked(tmp_path, [np.r_[bags[0], bags[0] + 1], 100 * bags[1], *bags[2:]])
+
+
+@pytest.mark.parametrize("normalised", [0, 6, 10])
+def test_files_that_alone_are_normalised_are_named(tmp_path, capsys, normalised):
+    bags = np.random.default_rng(0).normal(size=(20, 20, 64))
+    bags[:normalised] /= np.linalg.norm(bags[:normalised], axis=2, keepdims=True)
+    assert not checked(tmp_path, bags)
+    assert ("The features of P0, P1, P2" in capsys.readouterr().err) == bool(normalised)
