@@ -100,14 +100,17 @@ def test_a_slip_is_refused_by_name(condition, refusal):
         matched(condition)
 
 
-def test_a_percentage_is_not_compared_with_shares():
+def test_a_percentage_is_not_compared_with_shares(capsys):
     shares = [0.05, 0.05, 0.2, 0.5, 1, 0, 0.19, 0.9]  # as a workbook holds cells that show 5% and 20%
-    with pytest.raises(SlidemixError, match=r"write 0\.2 if they are shares"):
-        matched("Ki67<20%", table=TABLE.assign(Ki67=shares))
-    for condition in ("Ki67<20", "Ki67>=20"):  # which everyone, or nobody, would meet
-        with pytest.raises(SlidemixError, match=r"Write 0\.2 if they are shares"):
+    for condition, share in {"Ki67<20%": 0.2, "Ki67<20": 0.2, "Ki67>=20": 0.2, "Ki67>=1": 0.01}.items():
+        with pytest.raises(SlidemixError, match=f"If they are shares, write {share} for"):
             matched(condition, table=TABLE.assign(Ki67=shares))
     assert kept("psa<20", table=TABLE.assign(psa=[0.4, 0.8, *[None] * 6])) == "ab"
+    assert "If they are shares" in capsys.readouterr().err
+    assert kept("psa<20", table=TABLE.assign(psa=shares), as_written=["psa"]) == "abcdefgh"
+    assert kept("psa<20", table=TABLE.assign(psa=[*shares[:7], ">100"])) == "abcdefg"
+    with pytest.raises(SlidemixError, match="If they are shares"):
+        matched("Ki67<20%", table=TABLE.assign(Ki67=shares), as_written=["Ki67"])
     assert kept("Ki67<0.2", table=TABLE.assign(Ki67=shares)) == "abfg"
     assert kept("Ki67<20%", table=TABLE.assign(Ki67=[f"{share:.0%}" for share in shares])) == "abfg"
 

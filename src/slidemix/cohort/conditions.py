@@ -11,6 +11,7 @@ from slidemix.cohort.labels import refuse_unclear_numbers
 from slidemix.cohort.measurements import bare, measured
 from slidemix.core.errors import SlidemixError, some, unknown
 from slidemix.core.text import natural_order, number, spelling_key, tidy
+from slidemix.progress import say
 
 ORDERS: dict[str, Callable[[float, float], bool]] = {
     "<": operator.lt,
@@ -84,7 +85,7 @@ class Condition:
         known = sorted(set(cells) - {""}, key=natural_order)
         return unknown(f"{self.column} of", lacking[0], known) if lacking else None
 
-    def test(self, cells: Sequence[tuple[str, str]]) -> Test:
+    def test(self, cells: Sequence[tuple[str, str]], *, as_written: bool = False) -> Test:
         """Return the test of a column's cells, which are given as (row, text) pairs without the gaps."""
         if not self.is_order:
             keys = set(map(value_key, self.listed({text for _, text in cells})))
@@ -104,7 +105,9 @@ class Condition:
                 "List the values that count after =."
             )
         refuse_unclear_numbers(self.column, numbers)
-        _refuse_percentage_of_shares(bound, [text for _, text in cells], has_sign=stated != self.operand)
+        has_sign = stated != self.operand
+        if (has_sign or not as_written) and _may_be_shares([text for _, text in cells]):
+            _doubt_percentage(self.column, bound, len(cells), has_sign=has_sign)
 
         def test(cell: str) -> bool | None:
             answers = {ORDERS[self.sign](end, bound) for end in _ends(cell)}
@@ -119,24 +122,22 @@ def value_key(text: str) -> str:
     return spelling_key(text) if value is None else f"{value:.15g}"
 
 
-def _refuse_percentage_of_shares(bound: float, cells: Sequence[str], *, has_sign: bool) -> None:
-    """Refuse a bound such as 20 or 20% for a column that may hold 20% as 0.2."""
-    if not _may_be_shares(cells):
+def _doubt_percentage(column: str, bound: float, cells: int, *, has_sign: bool) -> None:
+    """Refuse a bound such as 20 or 20% for a column that may hold 20% as 0.2. If it has few cells, only warn."""
+    if not (has_sign or 1 <= bound <= 100):
         return
-    cause = "The column holds numbers from 0 to 1, as a workbook stores percentages."
-    if has_sign:
-        raise SlidemixError(
-            f"{cause} Leave out the %, and write {bound / 100:g} if they are shares, or {bound:g} if they are not."
-        )
-    if 1 < bound <= 100 and len(cells) >= TELLING_CELLS:
-        raise SlidemixError(
-            f"{cause} So all are below {bound:g}. Write {bound / 100:g} if they are shares, or leave out the condition."
-        )
+    doubt = (
+        f"Column {column!r} holds numbers from 0 to 1, as a workbook stores percentages. If they are shares, write "
+        f"{bound / 100:g} for {bound:g}%. If they are not, write {bound:g} and add --as-written {column!r}."
+    )
+    if has_sign or cells >= TELLING_CELLS:
+        raise SlidemixError(doubt)
+    say(doubt)
 
 
 def _may_be_shares(cells: Sequence[str]) -> bool:
-    """Tell whether a cell such as 0.2 may stand for 20%."""
-    values = [value for cell in cells if (value := number(cell)) is not None]
+    """Tell whether a cell such as 0.2 may stand for 20%. A workbook keeps >90% as text beside its shares."""
+    values = [value for cell in cells if not cell.endswith(("%", "％")) and (value := measured(cell)) is not None]
     return any(value % 1 for value in values) and all(0 <= value <= 1 for value in values)
 
 

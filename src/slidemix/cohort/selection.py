@@ -128,7 +128,7 @@ class Chooser:
             gaps = self._gaps(condition, cells)
             cells = [[cell for cell in of_row if cell not in gaps] for of_row in cells]
             numbered = [(row.number, cell) for row, of_row in zip(self.rows, cells, strict=True) for cell in of_row]
-            test = cache(condition.test(numbered))
+            test = cache(condition.test(numbered, as_written=self._is_as_written(condition.column)))
         except SlidemixError as error:
             raise SlidemixError(f"{flag} {text}: {error}") from error
 
@@ -142,6 +142,9 @@ class Chooser:
             )
 
         return list(map(answer, self.rows, cells))
+
+    def _is_as_written(self, name: str) -> bool:
+        return heading_key(name) in map(heading_key, self.as_written)
 
     def _is_site(self, name: str) -> bool:
         if column := self.table.find(name):
@@ -178,7 +181,7 @@ class Chooser:
         if condition.is_order or holds_numbers(texts):
             gaps |= {text for text in texts if not bare(text)}
             # After =, a code such as 999 fails like any other number that is not listed.
-            if condition.sign != "=" and heading_key(condition.column) not in map(heading_key, self.as_written):
+            if condition.sign != "=" and not self._is_as_written(condition.column):
                 gaps |= sure_codes(condition.column, texts)
         return gaps
 
