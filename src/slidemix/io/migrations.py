@@ -24,8 +24,10 @@ if TYPE_CHECKING:
 
 _WRITTEN_BY_FORMAT_1 = re.compile(
     r"(roc|precision-recall|confusion|reliability|scatter|kaplan-meier|audit|learning-curves|routing(-by-epoch)?"
-    r"|expert-agreement|embeddings)\.svg|explanation\.json|in(stances|puts)\.csv|(gallery|experts|heatmap)\.png"
-    r"|tiles\.geojson|top/(evidence|attention)-\d\.png"
+    r"|expert-agreement|embeddings)\.svg|inputs\.csv"
+)
+_CASE_OF_FORMAT_1 = re.compile(
+    r"explanation\.json|instances\.csv|(gallery|experts|heatmap)\.png|tiles\.geojson|top/(evidence|attention)-\d\.png"
 )
 _ATLAS_OF_FORMAT_2 = re.compile(r"atlas\.html|(composition|clusters|associations|quality|evidence|inputs)\.csv")
 _RESULTS_SINCE_FORMAT_2 = ("cases.json", "shift.json", "robustness.csv", "localisation.json")
@@ -47,8 +49,9 @@ def written_without_ledger(folder: Path, present: Set[str]) -> set[str]:
     if MARKER in present:  # only an atlas has its ledger at the top of an output folder
         return _written_into_atlas(folder, present)
     written = set(filter(_WRITTEN_BY_FORMAT_1.fullmatch, present))
-    if "explanation.json" in present:  # a case with several slides has a map of each
-        for slide in read_json(folder / "explanation.json")["scenes"]:
+    if "explanation.json" in present:
+        written |= set(filter(_CASE_OF_FORMAT_1.fullmatch, present))
+        for slide in read_json(folder / "explanation.json")["scenes"]:  # a case with several slides has a map of each
             written |= present & {f"heatmap-{slide['id']}.png", f"tiles-{slide['id']}.geojson"}
     if present and (record := folder.parent / "run.json").exists():  # a run with several labels has figures of each
         for task in read_json(record)["tasks"]:
