@@ -292,6 +292,28 @@ def test_cells_get_a_gallery_and_the_experts_a_scatter(cells, tmp_path):
         assert (cells.run.path / "explanations" / "Patient 1" / name).exists()
 
 
+def test_a_users_picture_in_a_case_folder_that_they_made_is_kept(slides, tmp_path):
+    out = slidemix.explain(slides.run, slides.run.path / "features" / "s0-0.h5", out=tmp_path).path
+    (folder := out / "explanations" / "s0-1").mkdir()
+    (folder / "heatmap.png").write_text("mine")
+    slidemix.explain(slides.run, slides.run.path / "features" / "s0-1.h5", out=out)
+    assert (folder / "heatmap-yours-1.png").read_text() == "mine" and Image.open(folder / "heatmap.png").format == "PNG"
+
+
+def test_a_measurements_evidence_adds_up_to_its_prediction_in_the_unit_that_is_named(tmp_path):
+    x = np.random.default_rng(0).normal(size=(60, 4, 8))
+    table = pd.DataFrame({"patient": [f"P{i}" for i in range(60)], "count": 5000 + 1000 * x[:, :, 0].mean(1)})
+    options = {"task": "regression", "model": "linear-probe", "folds": 3, "seeds": 1, "out": tmp_path}
+    run = slidemix.train(dict(zip(table["patient"], x, strict=True)), table, label="count", **options)
+    slidemix.explain(run)
+    explained = [explanation(tmp_path, name) for name in run.predictions["id"]]
+    slope = np.polyfit([case.instances["evidence_count"].sum() for case in explained], run.predictions["predicted"], 1)[
+        0
+    ]
+    assert slope == pytest.approx(table["count"].std(), rel=0.2)
+    assert explained[0].layers()[-1].unit == "standard deviations"
+
+
 def test_agreement():
     a, b = np.array([0.5, 0.5, 0, 0]), np.array([0, 0.5, 0.5, 0])
     assert [divergence(a, a), divergence(a, b), divergence(a, a[::-1])] == pytest.approx([0, 0.5, 1])

@@ -108,6 +108,7 @@ def _evidence(explanation: Explanation) -> dict[str, Any]:
     shown = {row: (embedded_picture(picture, TILE_PX), layer.caption(row)) for row, picture in pictures.items()}
     return {
         "title": layer.title,
+        "score_unit": layer.unit,
         "notices": explanation.layout.notices(top + against),
         "unit": "tiles" if are_tiles else "cells",
         "colours": [to_hex(colour) for colour in colour_scale(layer).to_rgba(np.linspace(layer.low, layer.high, 9))],

@@ -34,6 +34,7 @@ class Regression(Task):
     headline: ClassVar[str] = "r2"
     chance: ClassVar[float] = 0.0
     association: ClassVar[str] = "correlation"
+    evidence_unit: ClassVar[str] = "standard deviations"
 
     @property
     def outputs(self) -> int:

@@ -29,6 +29,7 @@ class EvidenceColumn:
 
     target: str  # the label's column; empty if the run has only one
     subject: str  # a class, the label of a measurement, or "risk"
+    unit: str
 
     @property
     def name(self) -> str:
@@ -196,7 +197,11 @@ class Tasks:
     @property
     def evidence_columns(self) -> list[EvidenceColumn]:
         """Return the evidence columns of instances.csv, in their order."""
-        return [EvidenceColumn(self.target(task), subject) for task in self for subject in task.evidence_subjects]
+        return [
+            EvidenceColumn(self.target(task), subject, task.evidence_unit)
+            for task in self
+            for subject in task.evidence_subjects
+        ]
 
     def evidence_behind(self, call: Call) -> list[EvidenceColumn]:
         """Return the evidence columns of a call's label, starting with the one that speaks for the call."""

@@ -93,6 +93,7 @@ class Task(BaseModel, ABC):
     chance: ClassVar[float]
     call_column: ClassVar[str] = "predicted"  # the column of predictions.csv that holds a case's answer
     association: ClassVar[str] = ""  # a metric with the same `chance` that shows a weak link sooner, if there is one
+    evidence_unit: ClassVar[str] = "logits"
     why_unusable: ClassVar[str] = "is missing, a code for unknown, negative or has no event"  # said of a skipped label
 
     @property

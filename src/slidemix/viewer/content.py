@@ -156,6 +156,7 @@ def _score_layers(explanation: Explanation, names: Mapping[str, str], tasks: Tas
         {
             "key": layer.column,
             "title": layer.evidence.title(names) if layer.evidence else layer.title,
+            "unit": layer.unit,
             "subject": layer.evidence.shown(names) if layer.evidence else layer.title,
             "target": layer.evidence and (layer.evidence.target or tasks.tasks[0].label),
             "kind": "evidence" if layer.signed else "attention",

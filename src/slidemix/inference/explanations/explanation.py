@@ -74,6 +74,11 @@ class Layer:
         """Tell whether the layer is evidence, which can be for or against, and not attention."""
         return self.evidence is not None
 
+    @property
+    def unit(self) -> str:
+        """Return what its values count."""
+        return self.evidence.unit if self.evidence else "times an even share"
+
     def caption(self, row: int) -> str:
         """Return an instance's score as text. Evidence is shared among the instances, so more need more decimals."""
         if not self.signed:

@@ -60,7 +60,7 @@ def _true_evidence(tasks: Tasks, case: Case) -> list[str]:
     """Return the evidence columns of the case's true classes, where known. A wrong call moves no region."""
     targets = tasks.encode([case.values]) if any(case.values.get(task.label) for task in tasks) else None
     return [
-        EvidenceColumn(tasks.target(task), task.class_names[int(targets[0, i, 0])]).name
+        EvidenceColumn(tasks.target(task), task.class_names[int(targets[0, i, 0])], task.evidence_unit).name
         for i, task in enumerate(tasks)
         if targets is not None and task.class_names and known(targets, i)[0]
     ]

@@ -7,9 +7,9 @@ const MASK = [["Not tissue", "#0050466e"], ["Ink", "#e69f00"]];
 const key = (pairs) => figures(pairs.map(([name, colour, value]) => [[swatch(colour), name], value ?? ""]));
 
 function ramp(layer, noun) {
-  const { low, high, kind, palette, subject, target } = layer;
+  const { low, high, kind, palette, subject, target, unit } = layer;
   const meaning = kind === "evidence"
-    ? `How far a ${noun} pushes the prediction of ${target}, in logits: red is for ${subject}, and blue against it.`
+    ? `How far a ${noun} pushes the prediction of ${target}, in ${unit}: red is for ${subject}, and blue against it.`
     : `Where the models looked. At 1×, a ${noun} has an even share.`;
   return [
     make("div", { className: "ramp", style: { background: `linear-gradient(to right, ${palette})` } }),
