@@ -12,7 +12,7 @@ from slidemix.bags.sketches import directions, near_copies, sketch_of
 from slidemix.bags.spreads import spread_of
 from slidemix.bags.working_set import _compact
 
-from generated import QUICK, write_bag
+from generated import QUICK, feature_cohort, read_features, write_bag
 
 pytestmark = pytest.mark.usefixtures("no_figures")
 
@@ -161,9 +161,29 @@ def test_one_bag_among_vectors_does_not_tighten_their_limit(tmp_path):
     assert not checked(tmp_path, [np.r_[bags[0], bags[0] + 1], 100 * bags[1], *bags[2:]])
 
 
-@pytest.mark.parametrize("normalised", [0, 6, 10])
-def test_files_that_alone_are_normalised_are_named(tmp_path, capsys, normalised):
+@pytest.mark.parametrize(("normalised", "named"), [(0, ""), (3, "P0.h5"), (17, "P17.h5"), (20, "")])
+def test_files_that_are_normalised_unlike_most_are_refused(tmp_path, normalised, named):
     bags = np.random.default_rng(0).normal(size=(20, 20, 64))
     bags[:normalised] /= np.linalg.norm(bags[:normalised], axis=2, keepdims=True)
+    refusal = checked(tmp_path, bags.astype(np.float16))
+    assert (refusal.count("L2-normalised"), named in refusal) == (3 * bool(named), True)
+
+
+def test_files_that_are_far_smaller_are_named_and_used(tmp_path, capsys):
+    bags = np.random.default_rng(0).normal(size=(20, 20, 64))
+    bags[:3] /= 30
     assert not checked(tmp_path, bags)
-    assert ("The features of P0, P1, P2" in capsys.readouterr().err) == bool(normalised)
+    assert "The features of P0, P1, P2" in capsys.readouterr().err
+
+
+def test_a_recalibration_and_an_atlas_are_not_fitted_on_a_file_in_another_unit(features, tmp_path):
+    table = feature_cohort(tmp_path / "f", 16, seed=5, prefix="N")
+    results, odd = [], tmp_path / "f" / "N03.h5"
+    write_bag(odd, 1000 * read_features(odd))
+    for name in ("with", "without"):
+        calibrated = slidemix.calibrate(features.run, tmp_path / "f", table, out=tmp_path / name)
+        atlas = slidemix.explore(tmp_path / "f", clusters=2, out=tmp_path / f"atlas-{name}")
+        results.append((calibrated.predictions.to_csv(), (atlas.path / "composition.csv").read_text()))
+        assert calibrated.failed["id"].tolist() == ["N03"] * odd.exists()
+        odd.unlink(missing_ok=True)
+    assert results[0] == results[1]

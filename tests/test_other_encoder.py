@@ -78,3 +78,14 @@ def test_a_source_of_noise_with_one_large_column_is_no_other_encoder(width):
         x = np.random.default_rng(seed).normal(size=(40, width)) * np.r_[1e6, np.ones(width - 1)]
         centre, new = x[:25].mean(0), x[25:]
         assert not is_other_source(centre, 25, new) and not any(is_odd_source(centre, 25, row) for row in new)
+
+
+@pytest.mark.parametrize("scaled", ["main", "stain"])
+def test_one_far_larger_vector_is_flagged_and_does_not_speak_for_the_others(models, tmp_path, scaled):
+    usual = predict(models.run, tmp_path, (0, 1), 12).set_index("id")
+    vectors = dict(np.load(tmp_path / f"{scaled}.npz"))
+    np.savez(tmp_path / f"{scaled}.npz", **vectors | {"B000": 1000 * vectors["B000"]})
+    source = {"stain": tmp_path / "stain.npz"}
+    found = slidemix.predict(models.run, tmp_path / "main.npz", source=source, out=tmp_path / "again").predictions
+    assert found["unfamiliar"].tolist() == [True, *usual["unfamiliar"][1:]] and not usual["unfamiliar"]["B000"]
+    assert found["p_1"][1:].tolist() == pytest.approx(usual["p_1"][1:].tolist())

@@ -41,7 +41,7 @@ def calibrate(
         refuse_unhidden(run)
     predictor = RunPredictor(run, settings.machine)
     with claim(out, "calibration", overwrite=settings.overwrite) as folder:
-        new = load_new_cases(predictor, input, table, settings, folder.path / "features", folder)
+        new = load_new_cases(predictor, input, table, settings, folder.path / "features", folder, fitted_on=True)
         package_with_card(recalibrate(predictor, new, settings, config, folder), folder.work / RECALIBRATED)
         folder.commit()
         inherit_names(folder.path, run.path)

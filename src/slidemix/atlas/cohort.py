@@ -59,7 +59,7 @@ def load_cohort(
     plan = Plan.of(found, matched, drawings, study)
     if not plan.entries:
         raise SlidemixError("No feature file can be used. Check the table's --id and --patient.")
-    main = read_features(plan, study, slides, strict=False)
+    main = read_features(plan, study, slides, strict=False, fitted_on=True)
     cohort, spec = join_cases(main, config), main.features
     if run and (conflicts := "; ".join(spec.conflicts(run.record.features))):
         raise SlidemixError(f"These features were not made like those of --run ({conflicts}). Give the run's own.")

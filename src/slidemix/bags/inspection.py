@@ -13,22 +13,18 @@ from slidemix.bags.bags import FeatureFile, digest_of, in_chunks, ordered_digest
 from slidemix.bags.clusters import Exclusion
 from slidemix.bags.sketches import directions, sketch_of
 from slidemix.bags.working_set import WorkingSetWriter
-from slidemix.core.errors import InputError, SlidemixError, some
+from slidemix.core.errors import InputError, SlidemixError
 from slidemix.core.execution.hardware import cores
 from slidemix.core.execution.pool import Pool
 from slidemix.core.execution.threads import ahead, one_blas_thread
 from slidemix.io.discovery import FoundInput
 from slidemix.io.features.reading import read_file, version_of
 from slidemix.io.features.spec import FeatureSpec, Origin
-from slidemix.progress import progress, say
+from slidemix.progress import progress
 from slidemix.regions.drawn import Drawn
 
 SAMPLED_CELLS = 32
 LARGEST_VALUE = 1e15  # its square still fits a float32
-# Times the usual file's. An encoder's differ by less than 2, but a case's one vector may hold counts.
-NOTABLE, LARGEST_BAG, LARGEST_VECTOR = 3, 20, 1000
-HALVES_APART = 4  # widths of the closest half of the files, on a log scale: about five standard deviations
-MIN_COMPARED = 8  # files, and features, from which the usual size can be told
 MAX_READERS = 8
 FILES_IN_A_PIECE = 16  # on a cluster
 
@@ -178,46 +174,6 @@ def _read_share(
         with suppress(InputError):
             inspect(found, part, drawn=drawn, exclusion=exclusion)
     return part
-
-
-def out_of_scale(files: Mapping[str, Inspected]) -> dict[str, str]:
-    """Return, by id, what is wrong with files whose features are mostly far larger than those of the other files.
-
-    One such file would set every feature's spread, and so blur the differences between all the others. Files that
-    stand out less, or are far smaller, may be right, so they are only named.
-    """
-    if len(ratios := _relative_sizes(files)) < MIN_COMPARED:
-        return {}
-    # Counts and areas differ widely between all files, and the largest of those is no stranger.
-    logs, half = np.sort(np.log(list(ratios.values()))), len(ratios) // 2
-    reach = np.exp(HALVES_APART * (logs[half - 1 :] - logs[: 1 - half]).min())
-    are_vectors = np.median([files[name].file.instances for name in ratios]) == 1
-    largest, notable = max(LARGEST_VECTOR if are_vectors else LARGEST_BAG, reach), max(NOTABLE, reach)
-    causes = {
-        name: f"its features are {ratio:,.0f} times as large as those of most files, or a few of its rows are damaged. "
-        "Extract it as they were, or give counts as logarithms"
-        for name, ratio in ratios.items()
-        if ratio > largest
-    }
-    if odd := [name for name, ratio in ratios.items() if name not in causes and max(ratio, 1 / ratio) > notable]:
-        say(
-            f"The features of {some(odd, 3)} are over {NOTABLE} times larger or smaller than those of most files. If "
-            "they were normalised in another way, the figures can be too high or too low: extract them as the others."
-        )
-    return causes
-
-
-def _relative_sizes(files: Mapping[str, Inspected]) -> dict[str, float]:
-    """Return, by id, how many times as large a file's features mostly are as the median file's. Blanks have none."""
-    filled = {name: inspected.magnitude for name, inspected in files.items() if inspected.magnitude.any()}
-    if len({len(magnitude) for magnitude in filled.values()}) != 1:
-        return {}
-    magnitudes = np.stack(list(filled.values()))
-    usual = np.median(magnitudes, axis=0)
-    if np.count_nonzero(usual) < MIN_COMPARED:
-        return {}
-    ratios = np.median(magnitudes[:, usual > 0] / usual[usual > 0], axis=1)
-    return {name: float(ratio) for name, ratio in zip(filled, ratios, strict=True) if ratio}
 
 
 def common_spec(files: Collection[Inspected]) -> FeatureSpec:

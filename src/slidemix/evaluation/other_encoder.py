@@ -46,8 +46,15 @@ def _plainness(mean: np.ndarray, spread: np.ndarray, patients: int) -> float:
 
 
 def is_odd_source(centre: np.ndarray, training_patients: int, mean: np.ndarray) -> bool:
-    """Say whether one patient's mean feature lacks a pattern that the training centre has beyond chance."""
-    return _plainness(centre, np.array(_width(mean)), training_patients) > 2 and lacks_pattern(centre, mean)
+    """Say whether one patient's mean feature lacks the training centre's pattern, or has it on another scale."""
+    has_pattern = _plainness(centre, np.array(_width(mean)), training_patients) > 2
+    return (has_pattern and lacks_pattern(centre, mean)) or _is_rescaled(centre, mean)
+
+
+def of_usual_size(means: np.ndarray) -> np.ndarray:
+    """Return which patients' mean features may speak for their cohort. A far larger one would outweigh the others."""
+    sizes = np.median(np.abs(means), axis=1)
+    return (sizes <= OTHER_SCALE * np.median(sizes)) | (np.median(sizes) == 0)
 
 
 def _is_rescaled(centre: np.ndarray, mean: np.ndarray) -> bool:

@@ -63,15 +63,18 @@ def load_new_cases(
     settings: Settings,
     features: Path,
     folder: Folder | None = None,
+    *,
+    fitted_on: bool = False,
 ) -> NewCohort:
     """Return the cases, having refused inputs that are unlike the run's. A file that cannot be used fails alone.
 
-    Images are embedded into `features`, which lies in the command's `folder` if there is one.
+    Images are embedded into `features`, which lies in the command's `folder` if there is one. If anything is to be
+    `fitted_on` the cases, a file on another scale than the rest fails too.
     """
     run, out = predictor.run, folder.path if folder else None
     rows = read_new_table(run, table, settings)
     planned = plan_new_cases(run, find_new_inputs(run, input, rows, settings, out), rows, settings, out)
-    return load_planned(predictor, planned, settings, features, folder)
+    return load_planned(predictor, planned, settings, features, folder, fitted_on=fitted_on)
 
 
 def load_planned(
@@ -83,6 +86,7 @@ def load_planned(
     earlier: Sequence[Entry] = (),
     *,
     adding: bool = False,
+    fitted_on: bool = False,
 ) -> NewCohort:
     """Return the plan's cases, with the feature files of `earlier` inputs. `adding` spares other features."""
     run, trained = predictor.run, predictor.run.record.features
@@ -102,7 +106,9 @@ def load_planned(
         raise UnusableFiles.among(plan.statuses)
 
     slides = find_pictures(settings.pictures.slides) if plan.drawings else {}
-    main = read_features(plan, settings.study, slides, strict=False, exclusion=run.record.exclusion)
+    main = read_features(
+        plan, settings.study, slides, strict=False, fitted_on=fitted_on, exclusion=run.record.exclusion
+    )
     if conflicts := "; ".join(main.features.conflicts(trained)):
         remedy = " Give it the images." if main.features.tokens != trained.tokens else ""
         raise SlidemixError(f"These features were not made like the run's ({conflicts}). It needs {trained}.{remedy}")
@@ -111,7 +117,9 @@ def load_planned(
 
     patients = {entry.patient for entry in main.plan.entries}
     of_patients = [source.of_patients(patients) if adding else source for source in plan.extras.sources]
-    sources = read_new_sources(predictor, of_patients, settings.embedding, features, folder, adding=adding)
+    sources = read_new_sources(
+        predictor, of_patients, settings.embedding, features, folder, adding=adding, fitted_on=fitted_on
+    )
     cohort = join_cases(main, config, sources)
     for name, about_sources in check_encoders(predictor, cohort, main.features, sources).items():
         doubts.setdefault(name, []).extend(about_sources)

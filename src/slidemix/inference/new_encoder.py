@@ -16,6 +16,7 @@ from slidemix.evaluation.other_encoder import (
     is_other_encoder,
     is_other_source,
     is_other_tissue,
+    of_usual_size,
 )
 from slidemix.inference.predictor import RunPredictor
 from slidemix.io.features.spec import FeatureSpec
@@ -59,7 +60,8 @@ def check_encoders(
         trained = len({case.patient for case in record.cases if case.sources[source.name]}) or record.training_patients
         means = [source.mean_of(case) for case in cases]
         by_patient = {case.patient: mean for case, mean in zip(cases, means, strict=True)}
-        is_other = is_other_source(centre, trained, np.stack(list(by_patient.values())))
+        of_patients = np.stack(list(by_patient.values()))
+        is_other = is_other_source(centre, trained, of_patients[of_usual_size(of_patients)])
         if is_other and not is_other_tissue(detector, _sample(cohort)):
             raise OtherEncoder(f"The features of --source {source.name} {OTHER_ENCODER}")
         if odd := list(compress(cases, (is_other or is_odd_source(centre, trained, mean) for mean in means))):
@@ -77,7 +79,8 @@ def _sample(cohort: Cohort) -> list[BagSample]:
     patients = list({case.patient: case for case in cohort.cases}.values())
     sampled = patients[:: ceil(len(patients) / SAMPLED_PATIENTS)]
     bags = [Bag([cohort.files[name] for name in case.files]) for case in sampled]
-    return list(side_by_side(lambda bag: bag_samples(read_bag(bag))[0], bags))
+    samples = list(side_by_side(lambda bag: bag_samples(read_bag(bag))[0], bags))
+    return list(compress(samples, of_usual_size(np.stack([sample.mean for sample in samples]))))
 
 
 def _centre_of(predictor: RunPredictor, source: str) -> np.ndarray:

@@ -45,6 +45,7 @@ def read_new_sources(
     folder: Folder | None,
     *,
     adding: bool = False,
+    fitted_on: bool = False,
 ) -> list[SourceFiles]:
     """Return the files of each of the run's sources, with images embedded beside the folder `features`.
 
@@ -61,7 +62,7 @@ def read_new_sources(
                 plan.found, trained, {}, config, plan.folder_beside(features), folder, adding=adding
             )
             plan = plan.embedded(embedded.features, embedded.failures)
-        source = read_source(plan, strict=False)
+        source = read_source(plan, strict=False, fitted_on=fitted_on)
         if conflicts := "; ".join(source.spec.conflicts(trained)):
             raise SlidemixError(f"--source {name} was not made like the run's ({conflicts}). It needs {trained}.")
         sources.append(source)

@@ -11,8 +11,9 @@ from pathlib import Path
 
 from slidemix.bags.bags import Bag, FeatureFile
 from slidemix.bags.clusters import Exclusion
-from slidemix.bags.inspection import Inspected, common_spec, inspect_all, out_of_scale
+from slidemix.bags.inspection import Inspected, common_spec, inspect_all
 from slidemix.bags.repeats import EMPTIED, find_repeats
+from slidemix.bags.scales import out_of_scale
 from slidemix.bags.working_set import WorkingSetWriter
 from slidemix.cohort.cases import Case, make_cases
 from slidemix.cohort.clinical import ClinicalColumn
@@ -78,19 +79,22 @@ def read_features(
     slides: Mapping[str, Path],
     *,
     strict: bool,
+    fitted_on: bool,
     exclusion: Exclusion | None = None,
     writer: WorkingSetWriter | None = None,
 ) -> MainInput:
     """Choose each file's tiles by its drawing, read the file, and refuse files that were made in different ways.
 
-    A damaged file stops everything if `strict`, and otherwise fails alone.
+    A damaged file stops everything if `strict`, and otherwise fails alone. If anything is `fitted_on` the files, so
+    does one on another scale. A prediction must not depend on the other files, so there the detector judges each.
     """
     chosen = choose_tiles(plan.entries, plan.drawings, slides, config.images.slide_mpp)
     plan = replace(plan, entries=chosen.entries, statuses=chosen.failed + plan.statuses)
     inputs = {entry.input.id: entry.input for entry in plan.entries}
     files, causes = inspect_all(inputs.values(), writer, chosen.drawn, exclusion)
-    if strict:  # a new case is judged by the model's detector instead
+    if fitted_on:
         causes |= out_of_scale(files)
+        files = {name: inspected for name, inspected in files.items() if name not in causes}
     plan = plan.without(causes)
     problems = [f"{inputs[name].path}: {cause}." for name, cause in causes.items()]
     if problems and strict:

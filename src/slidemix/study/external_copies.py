@@ -25,7 +25,7 @@ def read_external(
     if not (external := main.plan.external):
         return None
     with in_the_external_cohort():
-        theirs = read_features(external.plan, config, slides, strict=False, exclusion=exclusion)
+        theirs = read_features(external.plan, config, slides, strict=False, fitted_on=False, exclusion=exclusion)
         if conflicts := "; ".join(theirs.features.conflicts(main.features)):
             raise SlidemixError(f"Its features were not made like the others ({conflicts}). Make them all alike.")
     return theirs
@@ -66,4 +66,4 @@ def _links_by_sources(ours: Plan, theirs: Plan) -> Iterator[tuple[str, str]]:
         other = by_name[source.name]
         inputs = list({input.id: input for input in [*other.found.inputs, *source.found.inputs]}.values())
         both = replace(other, found=replace(other.found, inputs=inputs), owners={**other.owners, **source.owners})
-        yield from read_source(both, strict=False).links
+        yield from read_source(both, strict=False, fitted_on=False).links

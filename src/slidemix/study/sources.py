@@ -9,8 +9,9 @@ from pathlib import Path
 import numpy as np
 
 from slidemix.bags.bags import FeatureFile
-from slidemix.bags.inspection import common_spec, inspect_all, out_of_scale
+from slidemix.bags.inspection import common_spec, inspect_all
 from slidemix.bags.repeats import find_repeats
+from slidemix.bags.scales import out_of_scale
 from slidemix.bags.working_set import WorkingSetWriter
 from slidemix.cohort import tcga
 from slidemix.cohort.cases import Case
@@ -148,8 +149,13 @@ class SourceFiles:
         return np.average([self.means[key] for key in keys], 0, [self.files[key].instances for key in keys])
 
 
-def read_source(plan: SourcePlan, writer: WorkingSetWriter | None = None, *, strict: bool = True) -> SourceFiles:
-    """Return a source's files, read once. Unless `strict`, a damaged one fails alone and its patient lacks it."""
+def read_source(
+    plan: SourcePlan, writer: WorkingSetWriter | None = None, *, strict: bool = True, fitted_on: bool = True
+) -> SourceFiles:
+    """Return a source's files, read once. Unless `strict`, a damaged one fails alone and its patient lacks it.
+
+    If anything is `fitted_on` the files, one on another scale counts as damaged.
+    """
     if plan.found.kind != "features":
         raise SlidemixError(
             f"--source {plan.name} holds {plan.found.kind}, not features. Use `slidemix run`, or `embed` them first."
@@ -157,8 +163,9 @@ def read_source(plan: SourcePlan, writer: WorkingSetWriter | None = None, *, str
     inputs = {plan.key(file.id): replace(file, id=plan.key(file.id)) for file in plan.found.inputs}
     owners = {plan.key(name): owner for name, owner in plan.owners.items()}
     files, bad = inspect_all(inputs.values(), writer)
-    if strict:
+    if fitted_on:
         bad |= out_of_scale(files)
+        files = {key: inspected for key, inspected in files.items() if key not in bad}
     if (bad and strict) or not files:
         listing = "".join(f"\n  {inputs[key].path}: {cause}." for key, cause in list(bad.items())[:20])
         raise SlidemixError(f"--source {plan.name} has files that cannot be used. Mend or remove them:{listing}")

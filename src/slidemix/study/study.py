@@ -130,7 +130,7 @@ def read_cohort(
 ) -> FoldedCohort:
     """Return the cases and folds that the plan's feature files give. Without a `writer`, nothing is written."""
     exclusion = Exclusion.of(config.exclusion)
-    main = read_features(plan, config, slides or {}, strict=True, exclusion=exclusion, writer=writer)
+    main = read_features(plan, config, slides or {}, strict=True, fitted_on=True, exclusion=exclusion, writer=writer)
     external = read_external(main, config, slides or {}, exclusion)
     main = without_external_copies(main, external, config)
     plan, files = main.plan, main.files
