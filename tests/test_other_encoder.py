@@ -8,7 +8,7 @@ import pytest
 
 import slidemix
 from slidemix import SlidemixError
-from slidemix.evaluation.other_encoder import is_odd_source, is_other_source
+from slidemix.evaluation.other_encoder import is_odd_source, is_other_source, of_usual_size
 
 pytestmark = pytest.mark.usefixtures("no_figures")
 
@@ -89,3 +89,16 @@ def test_one_far_larger_vector_is_flagged_and_does_not_speak_for_the_others(mode
     found = slidemix.predict(models.run, tmp_path / "main.npz", source=source, out=tmp_path / "again").predictions
     assert found["unfamiliar"].tolist() == [True, *usual["unfamiliar"][1:]] and not usual["unfamiliar"]["B000"]
     assert found["p_1"][1:].tolist() == pytest.approx(usual["p_1"][1:].tolist())
+
+
+def test_counts_that_differ_widely_between_all_patients_are_no_other_encoder():
+    for seed in range(20):
+        rng = np.random.default_rng(seed)
+        counts = rng.poisson(rng.lognormal(3, 2, (200, 1)) * rng.gamma(2, size=40) * rng.gamma(10, 0.1, (200, 40)))
+        centre, new = counts[:100].mean(0), counts[100:]
+        assert not is_other_source(centre, 100, new[of_usual_size(new)])
+
+
+@pytest.mark.parametrize("sizes", [[1], [0, 0, 0], [0, 0, 1], [1, 1.2, 1000], [0, 1, 1.2, 1.1, 1000]])
+def test_a_far_larger_patient_is_told_among_few_or_blank_ones(sizes):
+    assert of_usual_size(np.outer(sizes, np.ones(WIDTH))).tolist() == [size < 1000 for size in sizes]

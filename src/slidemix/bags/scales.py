@@ -24,9 +24,7 @@ def out_of_scale(files: Mapping[str, Inspected]) -> dict[str, str]:
     """
     if len(ratios := _relative_sizes(files)) < MIN_COMPARED:
         return {}
-    # Counts and areas differ widely between all files, and the largest of those is no stranger.
-    logs, half = np.sort(np.log(list(ratios.values()))), len(ratios) // 2
-    reach = np.exp(HALVES_APART * (logs[half - 1 :] - logs[: 1 - half]).min())
+    reach = usual_reach(np.array(list(ratios.values())))
     are_vectors = np.median([files[name].file.instances for name in ratios]) == 1
     largest, notable = max(LARGEST_VECTOR if are_vectors else LARGEST_BAG, reach), max(NOTABLE, reach)
     causes = {
@@ -42,6 +40,17 @@ def out_of_scale(files: Mapping[str, Inspected]) -> dict[str, str]:
             "they were normalised in another way, the figures can be too high or too low: extract them as the others."
         )
     return causes
+
+
+def usual_reach(sizes: np.ndarray) -> float:
+    """Return how many times the median a size can be by the spread of these sizes alone. Zeros do not count.
+
+    Counts and areas differ widely between all files, and the largest of those is no stranger.
+    """
+    if len(logs := np.sort(np.log(sizes[sizes > 0], dtype=float))) < 2:
+        return 1.0
+    half = max(2, len(logs) // 2)
+    return float(np.exp(HALVES_APART * (logs[half - 1 :] - logs[: 1 - half]).min()))
 
 
 def _relative_sizes(files: Mapping[str, Inspected]) -> dict[str, float]:

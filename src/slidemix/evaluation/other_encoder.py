@@ -10,6 +10,7 @@ import numpy as np
 from scipy.stats import linregress, median_abs_deviation, spearmanr
 
 from slidemix.bags.sampling import BagSample
+from slidemix.bags.scales import usual_reach
 from slidemix.evaluation.ood import OodDetector
 
 MIN_PATIENTS = 3  # fewer are flagged, since one odd slide can look like this
@@ -54,7 +55,7 @@ def is_odd_source(centre: np.ndarray, training_patients: int, mean: np.ndarray) 
 def of_usual_size(means: np.ndarray) -> np.ndarray:
     """Return which patients' mean features may speak for their cohort. A far larger one would outweigh the others."""
     sizes = np.median(np.abs(means), axis=1)
-    return (sizes <= OTHER_SCALE * np.median(sizes)) | (np.median(sizes) == 0)
+    return (sizes <= max(OTHER_SCALE, usual_reach(sizes)) * np.median(sizes)) | (np.median(sizes) == 0)
 
 
 def _is_rescaled(centre: np.ndarray, mean: np.ndarray) -> bool:
