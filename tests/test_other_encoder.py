@@ -10,6 +10,8 @@ import slidemix
 from slidemix import SlidemixError
 from slidemix.evaluation.other_encoder import is_odd_source, is_other_source, of_usual_size
 
+from generated import write_bag
+
 pytestmark = pytest.mark.usefixtures("no_figures")
 
 WIDTH, FACTORS = 64, 8
@@ -102,3 +104,17 @@ def test_counts_that_differ_widely_between_all_patients_are_no_other_encoder():
 @pytest.mark.parametrize("sizes", [[1], [0, 0, 0], [0, 0, 1], [1, 1.2, 1000], [0, 1, 1.2, 1.1, 1000]])
 def test_a_far_larger_patient_is_told_among_few_or_blank_ones(sizes):
     assert of_usual_size(np.outer(sizes, np.ones(WIDTH))).tolist() == [size < 1000 for size in sizes]
+
+
+def test_a_source_on_another_scale_is_flagged_though_it_names_the_encoder(tmp_path):
+    for prefix, patients, scales in [("A", 40, {}), ("B", 6, {"B001": 1000, "B002": 1 / 30})]:
+        embedded(tmp_path / f"{prefix}.npz", 0, patients, prefix)
+        for name, vector in np.load(embedded(tmp_path / "stain.npz", 1, patients, prefix)).items():
+            write_bag(tmp_path / prefix / f"{name}.h5", [vector * scales.get(name, 1)], encoder="named")
+    table = pd.DataFrame({"patient": [f"A{i:03}" for i in range(40)], "y": np.arange(40) % 2})
+    fast = {"label": "y", "model": "linear-probe", "folds": 3, "seeds": 1, "workers": 1}
+    run = slidemix.train(tmp_path / "A.npz", table, source={"stain": tmp_path / "A"}, out=tmp_path / "run", **fast)
+    found = slidemix.predict(
+        run, tmp_path / "B.npz", source={"stain": tmp_path / "B"}, out=tmp_path / "new"
+    ).predictions
+    assert found["id"][found["doubts"].str.contains("stain features", na=False)].tolist() == list(scales)

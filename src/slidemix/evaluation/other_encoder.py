@@ -49,7 +49,7 @@ def _plainness(mean: np.ndarray, spread: np.ndarray, patients: int) -> float:
 def is_odd_source(centre: np.ndarray, training_patients: int, mean: np.ndarray) -> bool:
     """Say whether one patient's mean feature lacks the training centre's pattern, or has it on another scale."""
     has_pattern = _plainness(centre, np.array(_width(mean)), training_patients) > 2
-    return (has_pattern and lacks_pattern(centre, mean)) or _is_rescaled(centre, mean)
+    return (has_pattern and lacks_pattern(centre, mean)) or is_rescaled(centre, mean)
 
 
 def of_usual_size(means: np.ndarray) -> np.ndarray:
@@ -58,7 +58,8 @@ def of_usual_size(means: np.ndarray) -> np.ndarray:
     return (sizes <= max(OTHER_SCALE, usual_reach(sizes)) * np.median(sizes)) | (np.median(sizes) == 0)
 
 
-def _is_rescaled(centre: np.ndarray, mean: np.ndarray) -> bool:
+def is_rescaled(centre: np.ndarray, mean: np.ndarray) -> bool:
+    """Say whether a mean feature surely has the training centre's pattern on another scale."""
     slope, error = _kept(centre, mean)
     return slope - SURE * error > OTHER_SCALE or SURE * error < slope < 1 / OTHER_SCALE - SURE * error
 
@@ -74,7 +75,7 @@ def is_other_source(centre: np.ndarray, training_patients: int, means: np.ndarra
     slope, error = _kept(centre, mean)
     is_larger = _width(mean) > 2 * _width(centre) and abs(slope) < SURE * error
     is_noise = 1 / 1.5 < trained < 1.5  # a centre of zero, to which any shift adds a pattern
-    return not is_noise and (_is_rescaled(centre, mean) or (new > SURE and is_larger))
+    return not is_noise and (is_rescaled(centre, mean) or (new > SURE and is_larger))
 
 
 def is_other_tissue(detector: OodDetector, bags: Sequence[BagSample]) -> bool:
@@ -92,7 +93,7 @@ def is_other_encoder(detector: OodDetector, training_patients: int, bags: Sequen
     mean, gain = means.mean(0), np.median((means.std(0, ddof=1) / detector.spread)[varies])
     is_same_scale = 1 / 3 < gain < 3
     has_pattern = _plainness(centre, detector.spread[varies], training_patients) > SURE
-    if has_pattern and _is_rescaled(centre, mean) and not is_same_scale:
+    if has_pattern and is_rescaled(centre, mean) and not is_same_scale:
         return True
     slope, error = _kept(centre, mean)
     if (has_pattern and is_same_scale and slope > max(SURE * error, MIN_KEPT)) or _vary_alike(detector.spread, bags):

@@ -16,6 +16,7 @@ from slidemix.evaluation.other_encoder import (
     is_other_encoder,
     is_other_source,
     is_other_tissue,
+    is_rescaled,
     of_usual_size,
 )
 from slidemix.inference.predictor import RunPredictor
@@ -54,20 +55,24 @@ def check_encoders(
         )
     for source in sources:
         cases = [case for case in cohort.cases if case.sources[source.name]]
-        if not cases or (source.spec.encoder and record.spec.sources[source.name].features.encoder):
+        if not cases:
             continue
         centre = _centre_of(predictor, source.name)
         trained = len({case.patient for case in record.cases if case.sources[source.name]}) or record.training_patients
         means = [source.mean_of(case) for case in cases]
-        by_patient = {case.patient: mean for case, mean in zip(cases, means, strict=True)}
-        of_patients = np.stack(list(by_patient.values()))
-        is_other = is_other_source(centre, trained, of_patients[of_usual_size(of_patients)])
-        if is_other and not is_other_tissue(detector, _sample(cohort)):
-            raise OtherEncoder(f"The features of --source {source.name} {OTHER_ENCODER}")
-        if odd := list(compress(cases, (is_other or is_odd_source(centre, trained, mean) for mean in means))):
+        if source.spec.encoder and record.spec.sources[source.name].features.encoder:
+            are_odd = [is_rescaled(centre, mean) for mean in means]  # the encoder's name does not vouch for the scale
+        else:
+            by_patient = {case.patient: mean for case, mean in zip(cases, means, strict=True)}
+            of_patients = np.stack(list(by_patient.values()))
+            is_other = is_other_source(centre, trained, of_patients[of_usual_size(of_patients)])
+            if is_other and not is_other_tissue(detector, _sample(cohort)):
+                raise OtherEncoder(f"The features of --source {source.name} {OTHER_ENCODER}")
+            are_odd = [is_other or is_odd_source(centre, trained, mean) for mean in means]
+        if odd := list(compress(cases, are_odd)):
             say(
                 f"The {source.name} features of {some((case.id for case in odd), 3)} are unlike any in training, so "
-                "these cases are flagged. Check their encoder."
+                "these cases are flagged. Check their encoder and their scale."
             )
         for case in odd:
             doubts.setdefault(case.files[0], []).append(f"its {source.name} features are unlike any in training")
