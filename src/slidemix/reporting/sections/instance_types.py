@@ -86,7 +86,8 @@ def _evidence(report: Report, types: SavedTypes, noun: str) -> Iterator[Block]:
     if rows:
         yield Heading("Evidence by type", 3)
         caption = (
-            f"How far all the {noun}s of each model-labelled type move the log-odds or the estimate, as the mean over "
-            "the cases with each call. evidence_by_type.csv has each case."
+            f"How far all the {noun}s of each model-labelled type move the prediction, in logits or in a "
+            "measurement's standard deviations, as the mean over the cases with each call. "
+            "evidence_by_type.csv has each case."
         )
         yield Table("Evidence by type", caption, ["Call", "Type", f"Share of {noun}s", "Evidence"], rows)
