@@ -267,6 +267,7 @@ def test_the_viewer_shows_the_differential_and_groups_the_gallery(cohort, visit)
         page.wait_for_selector("#gallery h2")
         assert page.locator("#gallery h2").all_inner_texts() == [f"{name} ({n})" for name, n in counts.items()]
         assert f"Differential of {CELLS} cells" in page.text_content("#differential")
+        page.close()
 
 
 def test_the_viewer_queues_the_least_sure_cell_until_it_has_a_label(cohort, visit, tmp_path):

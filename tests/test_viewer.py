@@ -239,6 +239,8 @@ def test_verdicts_survive_two_tabs_and_stay_text(tmp_path, visit):
             second.click("#export")
         expect(second.locator("#unsaved")).to_be_hidden()
         shutil.copy(download.value.path(), tmp_path / "verdicts.xlsx")
+        for page in (first, second):
+            page.close()
     exported = pd.read_excel(tmp_path / "verdicts.xlsx", index_col="id", engine="openpyxl", keep_default_na=False)
     assert exported.loc["</script><b> &x=1", ["verdict", "note"]].tolist() == ["disagree", f"{MARKUP}\n=1+1"]
     assert exported["note"].tolist()[1:] == ["", "", "typed just before leaving", "", "", "", ""]

@@ -68,6 +68,8 @@ def test_no_label_stands_against_a_verdict_and_each_tab_keeps_its_reviewer(predi
 
         row = first.locator("nav a", has_text=LONG_ID)
         assert row.evaluate("row => row.scrollHeight <= row.clientHeight && row.scrollWidth <= row.clientWidth")
+        for page in (first, second):  # an open tab would go on asking the stopped viewer
+            page.close()
 
 
 def test_a_review_of_files_that_have_changed_says_so_until_it_is_given_again(predict, visit):
