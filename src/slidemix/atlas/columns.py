@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 import pandas as pd
 
 from slidemix.cohort.cases import Case
-from slidemix.cohort.codes import is_named, refuse_idle_as_written
+from slidemix.cohort.codes import refuse_idle_as_written
 from slidemix.cohort.config import TableConfig
 from slidemix.cohort.events import read_events, refuse_absent_values, refuse_unfit_times, time_in
 from slidemix.cohort.identifiers import heads_a_person
@@ -18,7 +18,7 @@ from slidemix.core.errors import SlidemixError, some, unknown
 from slidemix.core.text import spelling_key
 from slidemix.evaluation.covariates import MAX_LEVELS, is_measurement, typed
 from slidemix.io.tables.missing import without_code
-from slidemix.io.tables.table import Table
+from slidemix.io.tables.table import Table, is_named
 from slidemix.progress import say
 
 MAX_UNNAMED_TESTS = 8

@@ -16,7 +16,15 @@ UNIT_ROUNDING = 1e-3  # of a normalised row's length, in half precision
 MIN_NORMALISED = 0.02  # of the files; fewer can have a length of 1 by chance
 
 
-def out_of_scale(files: Mapping[str, Inspected]) -> dict[str, str]:
+def on_one_scale(
+    files: Mapping[str, Inspected], causes: Mapping[str, str]
+) -> tuple[dict[str, Inspected], dict[str, str]]:
+    """Return what `inspect_all` gave, with the files on another scale moved from the good ones to the `causes`."""
+    faults = _out_of_scale(files)
+    return {name: inspected for name, inspected in files.items() if name not in faults}, {**causes, **faults}
+
+
+def _out_of_scale(files: Mapping[str, Inspected]) -> dict[str, str]:
     """Return, by id, what is wrong with files whose features are mostly far larger than those of the other files.
 
     One such file would set every feature's spread, and so blur the differences between all the others. Files that

@@ -6,7 +6,7 @@ from dataclasses import replace
 from slidemix.cohort.matching import Entry
 from slidemix.cohort.measurements import sure_codes
 from slidemix.core.errors import SlidemixError, some
-from slidemix.io.tables.table import heading_key
+from slidemix.io.tables.table import is_named
 
 
 def without_codes(
@@ -18,11 +18,6 @@ def without_codes(
         codes = sure_codes(name, texts, are_times=are_times)
         entries = [replace(e, values=e.values | {name: ""}) if e.values.get(name) in codes else e for e in entries]
     return list(entries)
-
-
-def is_named(column: str, names: Iterable[str]) -> bool:
-    """Say whether the column is among these, however its heading is spelled."""
-    return heading_key(column) in map(heading_key, names)
 
 
 def refuse_idle_as_written(as_written: Iterable[str], used: Collection[str]) -> None:

@@ -13,7 +13,7 @@ from slidemix.cohort.measurements import bare, holds_numbers, sure_codes
 from slidemix.core.errors import SlidemixError, some, unknown
 from slidemix.core.text import how_many
 from slidemix.io.tables.missing import reads_as_missing
-from slidemix.io.tables.table import Table, heading_key
+from slidemix.io.tables.table import Table, heading_key, is_named
 from slidemix.progress import say
 
 # How the reasons in inputs.csv begin. Each goes on with its condition.
@@ -128,7 +128,7 @@ class Chooser:
             gaps = self._gaps(condition, cells)
             cells = [[cell for cell in of_row if cell not in gaps] for of_row in cells]
             numbered = [(row.number, cell) for row, of_row in zip(self.rows, cells, strict=True) for cell in of_row]
-            test = cache(condition.test(numbered, as_written=self._is_as_written(condition.column)))
+            test = cache(condition.test(numbered, as_written=is_named(condition.column, self.as_written)))
         except SlidemixError as error:
             raise SlidemixError(f"{flag} {text}: {error}") from error
 
@@ -142,9 +142,6 @@ class Chooser:
             )
 
         return list(map(answer, self.rows, cells))
-
-    def _is_as_written(self, name: str) -> bool:
-        return heading_key(name) in map(heading_key, self.as_written)
 
     def _is_site(self, name: str) -> bool:
         if column := self.table.find(name):
@@ -181,7 +178,7 @@ class Chooser:
         if condition.is_order or holds_numbers(texts):
             gaps |= {text for text in texts if not bare(text)}
             # After =, a code such as 999 fails like any other number that is not listed.
-            if condition.sign != "=" and not self._is_as_written(condition.column):
+            if condition.sign != "=" and not is_named(condition.column, self.as_written):
                 gaps |= sure_codes(condition.column, texts)
         return gaps
 

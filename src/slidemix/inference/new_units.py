@@ -5,11 +5,11 @@ from dataclasses import replace
 
 from slidemix.cohort.cases import Case
 from slidemix.cohort.clinical import ClinicalColumn
-from slidemix.cohort.codes import is_named
 from slidemix.cohort.config import TableConfig
 from slidemix.cohort.matching import Entry
 from slidemix.cohort.measurements import codes_among, sure_codes
 from slidemix.core.errors import some
+from slidemix.io.tables.table import is_named
 from slidemix.progress import say
 from slidemix.runs.run import SavedRun
 from slidemix.study.clinical import cells_of, new_names

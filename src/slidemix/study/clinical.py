@@ -5,14 +5,14 @@ from dataclasses import replace
 
 from slidemix.cohort.clinical import ClinicalColumn
 from slidemix.cohort.clinical_tables import ClinicalTables
-from slidemix.cohort.codes import is_named, refuse_idle_as_written, without_codes
+from slidemix.cohort.codes import refuse_idle_as_written, without_codes
 from slidemix.cohort.matching import Entry, Matched, match
 from slidemix.cohort.measurements import Cells
 from slidemix.cohort.selection import columns_named
 from slidemix.core.errors import SlidemixError, some
 from slidemix.core.text import spelling_key
 from slidemix.io.discovery import FoundInput
-from slidemix.io.tables.table import Table, heading_key
+from slidemix.io.tables.table import Table, heading_key, is_named
 from slidemix.study.config import StudyConfig
 
 

@@ -13,7 +13,7 @@ from slidemix.bags.bags import Bag, FeatureFile
 from slidemix.bags.clusters import Exclusion
 from slidemix.bags.inspection import Inspected, common_spec, inspect_all
 from slidemix.bags.repeats import EMPTIED, find_repeats
-from slidemix.bags.scales import out_of_scale
+from slidemix.bags.scales import on_one_scale
 from slidemix.bags.working_set import WorkingSetWriter
 from slidemix.cohort.cases import Case, make_cases
 from slidemix.cohort.clinical import ClinicalColumn
@@ -93,8 +93,7 @@ def read_features(
     inputs = {entry.input.id: entry.input for entry in plan.entries}
     files, causes = inspect_all(inputs.values(), writer, chosen.drawn, exclusion)
     if fitted_on:
-        causes |= out_of_scale(files)
-        files = {name: inspected for name, inspected in files.items() if name not in causes}
+        files, causes = on_one_scale(files, causes)
     plan = plan.without(causes)
     problems = [f"{inputs[name].path}: {cause}." for name, cause in causes.items()]
     if problems and strict:

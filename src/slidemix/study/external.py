@@ -7,12 +7,11 @@ from pathlib import Path
 
 from slidemix.cohort.cases import make_cases
 from slidemix.cohort.clinical import ClinicalColumn
-from slidemix.cohort.codes import is_named
 from slidemix.cohort.matching import Matched
 from slidemix.cohort.selection import EXTERNAL
 from slidemix.core.errors import SlidemixError
 from slidemix.io.discovery import FoundInputs
-from slidemix.io.tables.table import Table
+from slidemix.io.tables.table import Table, is_named
 from slidemix.progress import say
 from slidemix.study.config import StudyConfig
 from slidemix.study.new_labels import AsTrained, match_as_trained

@@ -8,12 +8,11 @@ import numpy as np
 
 from slidemix.cohort.cases import Case
 from slidemix.cohort.clinical import ClinicalColumn
-from slidemix.cohort.codes import is_named
 from slidemix.cohort.folds import Fold
 from slidemix.cohort.matching import NO_FILE, Entry
 from slidemix.core.errors import SlidemixError, some
 from slidemix.io.status import InputStatus
-from slidemix.io.tables.table import Table
+from slidemix.io.tables.table import Table, is_named
 from slidemix.study.clinical import cells_of
 from slidemix.study.config import StudyConfig
 from slidemix.study.giveaways import giveaways

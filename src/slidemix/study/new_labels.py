@@ -7,7 +7,7 @@ from typing import Any
 
 from slidemix.cohort.clinical import ClinicalColumn
 from slidemix.cohort.clinical_tables import ClinicalTables
-from slidemix.cohort.codes import is_named, refuse_idle_as_written, without_codes
+from slidemix.cohort.codes import refuse_idle_as_written, without_codes
 from slidemix.cohort.config import NO_COLUMN, USUAL_PATIENT_COLUMNS, TableConfig
 from slidemix.cohort.events import outcome, read_events, refuse_absent_values
 from slidemix.cohort.matching import NO_ROW, Matched, match, read_cohort_table
@@ -16,7 +16,7 @@ from slidemix.core.errors import SlidemixError, some
 from slidemix.core.text import spelling_key
 from slidemix.io.discovery import FoundInput
 from slidemix.io.tables.missing import reads_as_missing
-from slidemix.io.tables.table import Table, TableLike
+from slidemix.io.tables.table import Table, TableLike, is_named
 from slidemix.progress import say
 from slidemix.study.clinical import new_names
 from slidemix.study.config import StudyConfig

@@ -11,7 +11,7 @@ import numpy as np
 from slidemix.bags.bags import FeatureFile
 from slidemix.bags.inspection import common_spec, inspect_all
 from slidemix.bags.repeats import find_repeats
-from slidemix.bags.scales import out_of_scale
+from slidemix.bags.scales import on_one_scale
 from slidemix.bags.working_set import WorkingSetWriter
 from slidemix.cohort import tcga
 from slidemix.cohort.cases import Case
@@ -164,8 +164,7 @@ def read_source(
     owners = {plan.key(name): owner for name, owner in plan.owners.items()}
     files, bad = inspect_all(inputs.values(), writer)
     if fitted_on:
-        bad |= out_of_scale(files)
-        files = {key: inspected for key, inspected in files.items() if key not in bad}
+        files, bad = on_one_scale(files, bad)
     if (bad and strict) or not files:
         listing = "".join(f"\n  {inputs[key].path}: {cause}." for key, cause in list(bad.items())[:20])
         raise SlidemixError(f"--source {plan.name} has files that cannot be used. Mend or remove them:{listing}")

@@ -30,7 +30,7 @@ from slidemix.runs.run import SavedRun
 
 
 @dataclass(frozen=True)
-class _Findings:
+class _ExplainedCase:
     """All that goes into one case's folder."""
 
     folder: Path
@@ -119,14 +119,14 @@ class Explainer:
             case for case in cases if case.id in folders and (overwrite or not self._is_current(case, folders[case.id]))
         ]
 
-        def compute(case: CaseToExplain) -> _Findings:
+        def compute(case: CaseToExplain) -> _ExplainedCase:
             explanation = self.explain(case, batch := read_bag(case.bag))
             contributions = self.contributions(case, explanation.summary, batch)
-            return _Findings(folders[case.id], explanation, contributions, self._types(case))
+            return _ExplainedCase(folders[case.id], explanation, contributions, self._types(case))
 
         # The models work on one case at a time, while the cases before it are drawn side by side.
         with progress("Explaining", len(waiting), "cases") as advance:
-            for _ in ahead(_Findings.save, map(compute, waiting), thread_count()):
+            for _ in ahead(_ExplainedCase.save, map(compute, waiting), thread_count()):
                 advance(1)
 
     def carry_over(self, cases: Sequence[CaseToExplain], earlier_run: str) -> None:

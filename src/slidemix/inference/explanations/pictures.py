@@ -130,7 +130,7 @@ def _heatmaps(explanation: Explanation, view: SlideView) -> Sheet:
 def _draw_top_instances(explanation: Explanation, folder: Path, types: np.ndarray | None) -> None:
     layers = shown_layers(explanation)
     tops = [explanation.top(layer.column, TOP) for layer in layers]
-    titles = [f"{layer.title}, {'in ' * layer.signed}{layer.unit}" for layer in layers]
+    titles = [layer.title + (", in " if layer.signed else ", ") + layer.unit for layer in layers]
     for name, count in Counter(() if types is None else types.tolist()).most_common(MAX_TYPES):
         layers.append(layers[0])
         tops.append(explanation.instances.loc[types == name, layers[0].column].nlargest(TOP).index.tolist())

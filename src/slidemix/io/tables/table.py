@@ -1,7 +1,7 @@
 """Reading a table as people save it, with every cell as text."""
 
 import csv
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 from io import StringIO
 from itertools import takewhile
@@ -60,6 +60,11 @@ class Table:
 def heading_key(header: str) -> str:
     """Return what a heading has in common with its other spellings."""
     return "".join(c for c in spelling_key(header) if c not in "_-.")
+
+
+def is_named(column: str, names: Iterable[str]) -> bool:
+    """Say whether the column is among these, however its heading is spelled."""
+    return heading_key(column) in map(heading_key, names)
 
 
 def read_table(

@@ -24,7 +24,7 @@ from slidemix.models.batched import Blocks
 
 UNIFORMS, KEY_MASKS = 2**18, 2**11  # the lengths of the random tables
 BLOCK_SIZES = 2, 4, 8, 16, 32, 64, 128, 256
-BLOCK_COST = 4  # a block costs about as much as one further instance in float32, or two in half precision: 4 bytes
+BLOCK_COST = 4  # in bytes a value: a block costs about one further instance in float32, and two in half precision
 SHAPES = 16  # counts of blocks between one power of two and the next: oneDNN compiles a kernel for each
 
 _BUILDING = threading.Lock()

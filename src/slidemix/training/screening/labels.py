@@ -10,7 +10,6 @@ import numpy as np
 from scipy.stats import rankdata
 
 from slidemix.cohort.class_names import graded
-from slidemix.cohort.codes import is_named
 from slidemix.cohort.config import TableConfig
 from slidemix.cohort.events import refuse_absent_values
 from slidemix.cohort.labels import usual_spellings
@@ -19,7 +18,7 @@ from slidemix.cohort.measurements import FEW_VALUES, holds_numbers, looks_like_a
 from slidemix.core.errors import SlidemixError, some, unknown
 from slidemix.core.text import natural_order, spelling_key
 from slidemix.io.tables.missing import without_code
-from slidemix.io.tables.table import Table
+from slidemix.io.tables.table import Table, is_named
 from slidemix.learners.closed_form.responses import responses
 from slidemix.study.labelling import KINDS
 from slidemix.tasks.classification import Classification
