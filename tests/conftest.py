@@ -157,6 +157,14 @@ def no_figures(monkeypatch, request):
     )
 
 
+@pytest.fixture
+def no_reports():
+    from quick import without_reports
+
+    with without_reports():
+        yield
+
+
 @pytest.fixture(scope="session")
 def program():
     """The commands with all their flags, which typer would build again for each call."""

@@ -1,11 +1,24 @@
-"""Small settings for tests that go through many models, each of which refuses the settings that it does not read."""
+"""Ways for a test to do no more work than its subject needs."""
+
+from contextlib import contextmanager
+from unittest.mock import patch
 
 from slidemix.settings.commands import resolve
 from slidemix.settings.unused import unused_by_model
 
 
+@contextmanager
+def without_reports():
+    """Meanwhile, no command writes a report, and training does not explain its errors, which only the report shows."""
+    with (
+        patch("slidemix.reporting.report._write", lambda report: report.cohort.results.path / "report.html"),
+        patch("slidemix.workflows.presenting._explain_and_report"),
+    ):
+        yield
+
+
 def for_model(options):
-    """Return those of the options that their model reads."""
+    """Return those of the options that their model reads, since it refuses the others."""
     unused = unused_by_model(resolve(options))
     return {name: value for name, value in options.items() if name not in unused}
 
