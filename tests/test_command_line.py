@@ -1,3 +1,4 @@
+import os
 import shutil
 import signal
 import subprocess
@@ -9,6 +10,7 @@ import pytest
 
 import slidemix
 
+from forked import Command
 from generated import QUICK, feature_cohort, slide_cohort, write_bag
 
 pytestmark = pytest.mark.usefixtures("no_figures")
@@ -96,50 +98,26 @@ def test_check_on_features_and_cells(features, cells, tmp_path):
 
 def wait_for(folder, pattern, child):
     while not list(folder.glob(pattern)):
-        assert child.poll() is None, child.communicate()[0]
+        assert child.is_alive(), child.outcome()
         time.sleep(0.005)
 
 
-def test_killed_interrupted_and_doubled_runs_end_as_an_unbroken_one(
-    process, slides, tiny, tmp_path, quick_config, monkeypatch
-):
+def test_killed_interrupted_and_doubled_runs_end_as_an_unbroken_one(slides, tiny, tmp_path, quick_config, monkeypatch):
     monkeypatch.setenv("OMP_NUM_THREADS", "1")
     slides.table.to_csv(tmp_path / "t.csv", index=False)
-    command = (
-        "run",
-        slides.input,
-        tmp_path / "t.csv",
-        "--label",
-        "diagnosis",
-        "--tile-px",
-        64,
-        "--epochs",
-        25,
-        "--workers",
-        1,
-    )
-    command += (
-        "--config",
-        quick_config,
-        "--encoder",
-        tiny["encoder"],
-        "--weights",
-        tiny["weights"],
-        "--out",
-        tmp_path / "run",
-    )
-    wait_for(tmp_path, "run/features/*.h5", child := process(*command))
-    child.kill()
-    wait_for(
-        tmp_path,
-        "run/models/r0-f1-m0.safetensors",
-        child := process(*command, preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)),
-    )
-    child.send_signal(signal.SIGINT)
-    said = child.communicate()[0]
-    assert child.returncode == 130 and "the same command resumes" in said and "Traceback" not in said, said
-    both = [process(*command), process(*command)]
-    assert [child.wait() for child in both] == [0, 0]
+    command = "run", slides.input, tmp_path / "t.csv", "--label", "diagnosis", "--out", tmp_path / "run"
+    command += "--tile-px", 64, "--encoder", tiny["encoder"], "--weights", tiny["weights"]
+    command += "--config", quick_config, "--epochs", 25, "--workers", 1
+
+    wait_for(tmp_path, "run/features/*.h5", killed := Command(command, tmp_path))
+    killed.kill()
+    assert killed.outcome()[0] == -signal.SIGKILL
+    wait_for(tmp_path, "run/models/r0-f1-m0.safetensors", interrupted := Command(command, tmp_path))
+    os.kill(interrupted.pid, signal.SIGINT)
+    status, said = interrupted.outcome()
+    assert status == 130 and "the same command resumes" in said and "Traceback" not in said, said
+    both = [Command(command, tmp_path), Command(command, tmp_path)]
+    assert [child.outcome()[0] for child in both] == [0, 0]
     assert (tmp_path / "run" / "predictions.csv").read_bytes() == (slides.run.path / "predictions.csv").read_bytes()
     assert not list(tmp_path.rglob("*.partial"))
 

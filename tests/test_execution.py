@@ -27,7 +27,7 @@ from slidemix.extending import AGGREGATORS, LEARNERS, READERS
 from generated import QUICK, read_features
 from ray_nodes import GB, logged, loopback_cluster, stopped_midway
 
-pytestmark = pytest.mark.usefixtures("no_figures")
+pytestmark = pytest.mark.usefixtures("no_figures", "no_reports")
 
 
 @pytest.fixture(scope="module")
