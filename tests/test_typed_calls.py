@@ -35,6 +35,13 @@ def test_each_task_reads_its_call():
     assert tasks.calls({}) == []
 
 
+@pytest.mark.parametrize(("called", "said"), [("high;3", "(p = 0.75)"), ("low", "(p = 0.25, above its cut-off)")])
+def test_a_call_of_the_less_likely_class_says_why(called, said):
+    [call] = Tasks([GRADE]).calls(CELLS["grade"] | {"predicted": called})
+    assert list(call.phrases())[-1] == f"predicted {called} {said}"
+    assert ("Why not the likeliest" in dict(call.lines())) == (called == "low")
+
+
 @pytest.mark.parametrize("tasks", [[GRADE], [SIZE], [TIME], [GRADE, SIZE, TIME]])
 def test_an_explanation_without_stored_tasks_gives_the_same_calls(tasks):
     row = row_of(tasks := Tasks(tasks))

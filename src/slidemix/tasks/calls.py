@@ -75,14 +75,22 @@ class ClassCall(Call):
         return None if self.label is None else 1 - self.probabilities.get(self.label, 0)
 
     def _phrase(self) -> str:
-        return f"predicted {self.value} (p = {self.confidence:.2f})"
+        why = "" if self._is_likeliest else ", above its cut-off"
+        return f"predicted {self.value} (p = {self.confidence:.2f}{why})"
+
+    @property
+    def _is_likeliest(self) -> bool:
+        return self.probabilities[self.value] == max(self.probabilities.values())
 
     def lines(self) -> Iterator[tuple[str, str]]:
         ranked = sorted(self.probabilities.items(), key=lambda item: -item[1])
         yield "Call", self.value
         yield "Probability", "; ".join(f"{name} {_percent(p)}" for name, p in ranked)
-        if self.probabilities[self.value] < max(self.probabilities.values()):
-            yield "Why not the likeliest", "the call is set so that a rare or sought class is not missed"
+        if not self._is_likeliest:
+            yield (
+                "Why not the likeliest",
+                "its cut-off allows for a rare class, or for a chosen sensitivity or specificity",
+            )
         yield "Prediction set", f"{', '.join(self.plausible)} (what cannot be ruled out)"
 
     def renamed(self, names: Mapping[str, str]) -> Self:
