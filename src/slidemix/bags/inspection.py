@@ -39,6 +39,7 @@ class Inspected:
     origin: Origin | None
     mean: np.ndarray  # of all its instances
     magnitude: np.ndarray  # each feature's root mean square
+    note: str = ""  # for inputs.csv, once it has been compared with the cohort's other files
 
     def scanned_at(self, slide_mpp: float | None) -> "Inspected":
         """Return it with the tiles' spacing in micrometres, if the scan's pixel size is given."""

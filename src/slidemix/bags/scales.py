@@ -1,6 +1,7 @@
 """Finding the feature files of a cohort that are on another scale than the rest."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 
 import numpy as np
 
@@ -14,24 +15,39 @@ HALVES_APART = 4  # widths of the closest half of the files, on a log scale: abo
 MIN_COMPARED = 8  # files, and features, from which the usual size can be told
 UNIT_ROUNDING = 1e-3  # of a normalised row's length, in half precision
 MIN_NORMALISED = 0.02  # of the files; fewer can have a length of 1 by chance
+ODD_SCALE = f"over {NOTABLE} times larger or smaller than those of most files"
 
 
 def on_one_scale(
     files: Mapping[str, Inspected], causes: Mapping[str, str]
 ) -> tuple[dict[str, Inspected], dict[str, str]]:
-    """Return what `inspect_all` gave, with the files on another scale moved from the good ones to the `causes`."""
-    faults = _out_of_scale(files)
-    return {name: inspected for name, inspected in files.items() if name not in faults}, {**causes, **faults}
+    """Return what `inspect_all` gave, with the files on another scale moved from the good ones to the `causes`.
+
+    Those that only stand out get a note.
+    """
+    faults, odd = _out_of_scale(files)
+    if odd:
+        say(odd_scale_caution(some(odd, 3)))
+    noted = {**files, **{name: replace(files[name], note=f"its features are {ODD_SCALE}") for name in odd}}
+    return {name: inspected for name, inspected in noted.items() if name not in faults}, {**causes, **faults}
 
 
-def _out_of_scale(files: Mapping[str, Inspected]) -> dict[str, str]:
-    """Return, by id, what is wrong with files whose features are mostly far larger than those of the other files.
+def odd_scale_caution(files: str) -> str:
+    """Return the caution about the files that are used although their scale stands out."""
+    return (
+        f"The features of {files} are {ODD_SCALE}. If they were normalised in another way, the figures can be too "
+        "high or too low: extract them as the others."
+    )
+
+
+def _out_of_scale(files: Mapping[str, Inspected]) -> tuple[dict[str, str], list[str]]:
+    """Return, by id, what is wrong with files whose features are mostly far larger than the others', and the odd ids.
 
     One such file would set every feature's spread, and so blur the differences between all the others. Files that
-    stand out less, or are far smaller, may be right. They are only named, unless L2 normalisation sets them apart.
+    stand out less, or are far smaller, may be right. They are only odd, unless L2 normalisation sets them apart.
     """
     if len(ratios := _relative_sizes(files)) < MIN_COMPARED:
-        return {}
+        return {}, []
     reach = usual_reach(np.array(list(ratios.values())))
     are_vectors = np.median([files[name].file.instances for name in ratios]) == 1
     largest, notable = max(LARGEST_VECTOR if are_vectors else LARGEST_BAG, reach), max(NOTABLE, reach)
@@ -42,12 +58,7 @@ def _out_of_scale(files: Mapping[str, Inspected]) -> dict[str, str]:
         if ratio > largest
     }
     causes |= _normalised_apart(files)
-    if odd := [name for name, ratio in ratios.items() if name not in causes and max(ratio, 1 / ratio) > notable]:
-        say(
-            f"The features of {some(odd, 3)} are over {NOTABLE} times larger or smaller than those of most files. If "
-            "they were normalised in another way, the figures can be too high or too low: extract them as the others."
-        )
-    return causes
+    return causes, [name for name, ratio in ratios.items() if name not in causes and max(ratio, 1 / ratio) > notable]
 
 
 def usual_reach(sizes: np.ndarray) -> float:

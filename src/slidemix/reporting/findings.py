@@ -4,6 +4,7 @@ same findings, so they cannot disagree. The model card shows those that a packag
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
+from slidemix.bags.scales import ODD_SCALE, odd_scale_caution
 from slidemix.core.text import how_many
 from slidemix.evaluation.results import LabelSummary
 from slidemix.reporting import checks
@@ -144,6 +145,8 @@ def _cohort_cautions(cohort: ReportedCohort) -> Iterator[tuple[str, str]]:
         yield "patients", f"All figures leave out {how_many(count, 'case')} that the model was {how} on."
     if failed := (cohort.inputs["status"] == "failed").sum():
         yield "inputs", f"The results leave out {how_many(failed, 'input')} that failed. inputs.csv says why."
+    if odd := cohort.inputs["reason"].str.contains(ODD_SCALE, regex=False).sum():
+        yield "scale", odd_scale_caution(f"{how_many(odd, 'file')}, marked in inputs.csv,")
     if cohort.metadata.may_use_gaps:
         yield "version", USES_GAPS
     if cohort.is_outdated and cohort.targets:

@@ -21,7 +21,7 @@ from slidemix.runs.sharing import is_checked, shared_metrics, shared_record, wri
 from slidemix.settings.commands import Settings
 
 # The topics that put the figures in doubt, and name no patient.
-SHARED_CAUTIONS = ("giveaway", "drawings", "patients", "original labels")
+SHARED_CAUTIONS = ("giveaway", "drawings", "scale", "patients", "original labels")
 
 
 def package_with_card(run: SavedRun, path: Path, *, earlier_unsent: bool = False) -> None:

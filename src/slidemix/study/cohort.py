@@ -126,7 +126,7 @@ def join_cases(main: MainInput, config: TableConfig, sources: Sequence[SourceFil
     statuses = []
     for entry in entries:
         if file := repeats.files.get(entry.input.id):
-            statuses.append(_status_of_used(entry, file, linked_to.get(entry.patient)))
+            statuses.append(_status_of_used(entry, file, main.files[file.id].note, linked_to.get(entry.patient)))
         elif (reason := repeats.skipped[entry.input.id]) == EMPTIED:
             statuses.append(replace(entry.status(reason), status="failed"))
             say(f"Failed: {statuses[-1].file}: {reason}.")
@@ -139,8 +139,8 @@ def join_cases(main: MainInput, config: TableConfig, sources: Sequence[SourceFil
     return Cohort(cases, repeats.files | source_files, statuses, clinical=main.plan.extras.clinical)
 
 
-def _status_of_used(entry: Entry, file: FeatureFile, linked_patient: str | None) -> InputStatus:
-    notes = []
+def _status_of_used(entry: Entry, file: FeatureFile, note: str, linked_patient: str | None) -> InputStatus:
+    notes = [note] if note else []
     if linked_patient:
         notes.append(f"kept in one fold with {linked_patient}: they share content")
     if file.dropped:

@@ -176,7 +176,7 @@ def read_source(
         elif key in repeats.skipped:
             statuses.append(InputStatus(key, "skipped", repeats.skipped[key], str(file.path)))
         else:
-            statuses.append(InputStatus(key, "used", "", str(file.path)))
+            statuses.append(InputStatus(key, "used", files[key].note, str(file.path)))
     spec, origin = common_spec(files.values()), next(iter(files.values())).origin
     means = {key: inspected.mean for key, inspected in files.items()}
     return SourceFiles(plan.name, spec, repeats.files, owners, repeats.links, statuses + plan.left_over, origin, means)
