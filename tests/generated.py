@@ -64,7 +64,7 @@ def tissue(height, width, colour=PINK, seed=0, grain=14):
 
 
 def glass(height, width):
-    return np.full((height, width, 3), GLASS, np.uint8)
+    return np.full((1, width, 3), GLASS, np.uint8).repeat(height, 0)
 
 
 def slide_cohort(folder, patients=18, seed=0):

@@ -29,8 +29,8 @@ def mask_picture(features: Path) -> Image.Image | None:
         return None
     pixels, kinds = np.array(thumbnail), np.asarray(mask)
     for kind, colour in ((1, TISSUE_EDGE), (2, INK_EDGE)):
-        inside = kinds == kind
-        pixels[binary_dilation(inside & ~binary_erosion(inside), iterations=max(kinds.shape) // 300 + 1)] = colour
+        if (inside := kinds == kind).any():
+            pixels[binary_dilation(inside & ~binary_erosion(inside), iterations=max(kinds.shape) // 300 + 1)] = colour
     picture, header = Image.fromarray(pixels), read_header(features)
     bounds, tile = header.geometry.bounds, header.geometry.tile
     assert bounds and tile and header.coords is not None

@@ -1,5 +1,6 @@
 """run.json: what was trained, on whom, and with what."""
 
+from functools import cache
 from importlib.metadata import version
 from operator import not_
 from pathlib import Path
@@ -148,6 +149,7 @@ class Record(ModelMetadata):
         return record
 
 
+@cache
 def current_versions() -> dict[str, str]:
     """Return the installed versions of Python and of the packages that can move a result."""
     return {"python": python_version()} | {package: version(package) for package in PACKAGES}

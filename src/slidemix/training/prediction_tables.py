@@ -12,7 +12,11 @@ from slidemix.study.study import Study
 
 def tabulate(study: Study, predictions: Sequence[FoldPrediction], repeat: int, fold: str | pd.Series) -> pd.DataFrame:
     """Return a row for each case that the predictions cover, with their mean and the call that follows from it."""
-    decided = decide(study.tasks, predictions, study.targets)
+    return _identified(study, decide(study.tasks, predictions, study.targets), repeat, fold)
+
+
+def _identified(study: Study, decided: pd.DataFrame, repeat: object, fold: object) -> pd.DataFrame:
+    """Return the rows with the columns that say whose each is. `repeat` and `fold` hold for all, or go by row."""
     whose = identities([study.cases[row] for row in decided.index]).set_axis(decided.index)
     return pd.concat([whose.assign(repeat=repeat, fold=fold), decided], axis=1)
 
@@ -39,4 +43,6 @@ def held_out_table(study: Study, predictions: Sequence[FoldPrediction]) -> pd.Da
 
 def by_fold(study: Study, folds: Sequence[Fold], predictions: Sequence[FoldPrediction]) -> pd.DataFrame:
     """Return a row for each case and each fold that tested it."""
-    return pd.concat(tabulate(study, [p], fold.repeat, fold.name) for fold, p in zip(folds, predictions, strict=True))
+    decided = [decide(study.tasks, [prediction], study.targets) for prediction in predictions]
+    tested_by = [fold for fold, rows in zip(folds, decided, strict=True) for _ in rows.index]
+    return _identified(study, pd.concat(decided), [f.repeat for f in tested_by], [f.name for f in tested_by])
