@@ -66,10 +66,12 @@ def nystrom(layer, x, scores=True):
     q = q / math.sqrt(q.shape[-1])
     q_marks, k_marks = (t.reshape(4, 256, -1, t.shape[-1]).mean(2) for t in (q, k))
     f, a, g = (t.softmax(-1) for t in (q @ k_marks.mT, q_marks @ k_marks.mT, q_marks @ k.mT))
-    z, eye = a.mT / (a.sum(-1).max() * a.sum(-2).max()), torch.eye(256, dtype=x.dtype)
+    a = a.float()  # the iteration is nearly all the work, and takes twice as long in float64
+    z, eye = a.mT / (a.sum(-1).max() * a.sum(-2).max()), torch.eye(256)
     for _ in range(6):
         az = a @ z
         z = 0.25 * z @ (13 * eye - az @ (15 * eye - az @ (7 * eye - az)))
+    z = z.to(x.dtype)
     out = (f @ z) @ (g @ v) + F.conv2d(v[None], layer.residual, padding=(16, 0), groups=4)[0]
     out = layer.out(out.permute(1, 0, 2).reshape(len(padded), -1))[-n:]
     return x + out, (f @ z @ g)[:, -n:, -n:] if scores else None
