@@ -79,6 +79,7 @@ def by_differencing(files, patients):
 
 
 @pytest.mark.parametrize(("patients", "stained", "message"), [(10, 0, "10 .* features"), (60, 20, "20 .*'CD8'")])
+@pytest.mark.usefixtures("no_reports")
 def test_an_input_whose_patients_can_be_recovered_is_refused(tmp_path, patients, stained, message):
     run, main, stain = study(tmp_path, patients, stained)
     assert by_least_squares(as_trained(run), stain if stained else main) >= 4
@@ -122,6 +123,7 @@ def by_what_models_leave_out(files, patients):
 
 
 @pytest.mark.parametrize("patients", [16, 24, 30])
+@pytest.mark.usefixtures("no_reports")
 def test_a_small_default_run_is_refused_only_where_its_weights_give_a_patient_back(tmp_path, patients):
     run, main, _ = study(tmp_path, patients)
     if patients == 16:
@@ -138,6 +140,7 @@ def test_a_scarce_category_is_no_reason_to_refuse(tmp_path):
     assert slidemix.package(run, out=tmp_path / "model.slidemix").is_file()
 
 
+@pytest.mark.usefixtures("no_reports")
 def test_a_recalibration_does_not_package_what_would_be_refused(tmp_path):
     run, *_ = study(tmp_path, 10)
     ids, rng = [f"n{i}" for i in range(12)], np.random.default_rng(1)
@@ -147,6 +150,7 @@ def test_a_recalibration_does_not_package_what_would_be_refused(tmp_path):
     assert not list(tmp_path.rglob("*.slidemix"))
 
 
+@pytest.mark.usefixtures("no_reports")
 def test_networks_lose_the_means_that_gave_patients_back(tmp_path):
     bags = np.random.default_rng(0).normal(size=(12, 1, 48)) + np.random.default_rng(1).normal(size=(12, 4, 48))
     for i, bag in enumerate(bags):
@@ -182,7 +186,7 @@ REFUSED = {
     "the class '1'": {"columns": {"y": (np.arange(100) < 5) * 1}, "patients": 100},
     "a value of 'CRP'": {"columns": {"CRP": [*range(3, 13), *[None] * 50]}, "clinical": "CRP"},
     "fewer --folds": {"columns": {"part": [*np.arange(59) // 2 % 2, 2]}, "fold_column": "part", "seeds": 1},
-    "which sites took part": {"columns": {"site": SITES}, "clinical": "site", "seeds": 1},
+    "which sites took part": {"columns": {"site": SITES}, "clinical": "site", "seeds": 1, "folds": 2},
 }
 
 
@@ -195,7 +199,7 @@ def test_a_rare_class_a_scarce_column_a_fold_of_one_and_sites_are_refused(tmp_pa
 
 def test_it_names_no_category_and_holds_no_single_clinical_value(tmp_path):
     columns = {"referrer": SITES, "CRP": [123.456, *[None] * 59], "age": [*np.linspace(30.123, 80.789, 60)]}
-    run, *_ = study(tmp_path, 60, columns=columns, clinical=list(columns), model="linear-probe", seeds=1)
+    run, *_ = study(tmp_path, 60, columns=columns, clinical=list(columns), model="linear-probe", seeds=1, folds=2)
     package = slidemix.package(run, out=tmp_path / "model.slidemix")
     assert not any(text in package.read_bytes() for text in (b"secret", b"123.45", b"30.123", b"80.789"))
     numbers = np.concatenate([array.ravel() for file in in_package(package) for array in file.values()])

@@ -13,9 +13,9 @@ import slidemix
 from slidemix import SlidemixError
 from slidemix.evaluation.comparison import compare_predictions
 from slidemix.tasks.regression import Regression
-from slidemix.workflows import presenting
 
 from generated import feature_cohort
+from quick import without_reports
 
 PROBE = {"model": "linear-probe", "seeds": 1, "folds": 2, "label": "diagnosis"}
 FORMATS = Path(__file__).parent / "formats"
@@ -29,14 +29,11 @@ def done(tmp_path_factory):
     feature_cohort(home / "noise", 48, signal=0, seed=1)
     new = feature_cohort(home / "new", 24, signal=12, seed=2, prefix="N")
     shutil.copy(home / "signal/P47.h5", home / "new")
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(presenting, "write_report", lambda folder: None)
+    with without_reports():
         sharp = slidemix.train(home / "signal", table, out=home / "sharp", **PROBE)
         blind = slidemix.train(home / "noise", table[:40], out=home / "blind", **PROBE | {"folds": 3, "repeats": 2})
-        scored = [
-            slidemix.predict(run, home / "new", table=pd.concat([new, table[47:]]), out=home / run.path.name / "new")
-            for run in (blind, sharp)
-        ]
+        options = {"table": pd.concat([new, table[47:]]), "pages": False}
+        scored = [slidemix.predict(run, home / "new", out=run.path / "new", **options) for run in (blind, sharp)]
     return SimpleNamespace(home=home, sharp=sharp, blind=blind, scored=scored)
 
 

@@ -24,6 +24,7 @@ from slidemix.reporting.cohorts import Report, ReportedCohort
 from slidemix.reporting.findings import findings_of
 
 from generated import feature, qupath, write_bag
+from quick import without_reports
 
 pytestmark = pytest.mark.usefixtures("no_figures")
 TYPES = ["blast", "lymphocyte", "neutrophil"]
@@ -59,7 +60,7 @@ def smears(folder, patients=18, signal=4.0, seed=0, prefix="P"):
 
 
 def trained(cohort, out, labels, **options):
-    options = {"label": "diagnosis", "model": "linear-probe", "fold_column": "fold"} | options
+    options = {"label": "diagnosis", "model": "linear-probe", "fold_column": "fold", "seeds": 1} | options
     return slidemix.train(cohort.input, cohort.table, out=out, instance_labels=labels, **options)
 
 
@@ -100,6 +101,7 @@ def test_the_differential_is_the_planted_one_and_a_baseline_that_is_no_shortcut(
     assert "Cells model-labelled “blast” carry the calls for pos" in said(cohort.run)
 
 
+@pytest.mark.usefixtures("no_reports")
 def test_a_folds_test_labels_reach_neither_its_types_nor_its_baseline(cohort, tmp_path):
     tested = cohort.table.query("fold == 0")["patient"]
     changed = cohort.partial.assign(c=cohort.partial["c"].mask(cohort.partial["a"].isin(tested), "blast"))
@@ -117,7 +119,8 @@ def test_a_folds_test_labels_reach_neither_its_types_nor_its_baseline(cohort, tm
 
 def test_other_labels_replace_a_run_only_if_asked_and_a_run_without_them_keeps_no_types(cohort, tmp_path):
     out = shutil.copytree(cohort.run.path, tmp_path / "run")
-    assert trained(cohort, out, cohort.partial).differential.equals(cohort.run.differential)
+    with without_reports():
+        assert trained(cohort, out, cohort.partial).differential.equals(cohort.run.differential)
     with pytest.raises(SlidemixError, match="--overwrite"):
         trained(cohort, out, cohort.cells)
     plain = trained(cohort, out, None, overwrite=True)
@@ -295,5 +298,5 @@ def test_only_the_test_set_is_tabled_and_a_recalibrated_model_keeps_its_types(co
     assert run.differential["id"].tolist() == ["P0", "P1", "P2", "P3"]
     local, _ = smears(tmp_path / "local", 24, seed=2, prefix="L")
     calibrated = slidemix.calibrate(cohort.run, tmp_path / "local", local, out=tmp_path / "calibrated")
-    again = slidemix.predict(calibrated, tmp_path / "local", out=tmp_path / "again")
+    again = slidemix.predict(calibrated, tmp_path / "local", out=tmp_path / "again", pages=False)
     pd.testing.assert_frame_equal(calibrated.differential, again.differential)

@@ -99,6 +99,7 @@ def test_fitting_a_stack_directly_gives_the_model_of_a_study(tmp_path):
 
 
 @pytest.mark.usefixtures("centred")
+@pytest.mark.usefixtures("no_reports")
 def test_a_study_that_is_stopped_while_its_stacks_are_weighed_resumes_to_the_same_predictions(tmp_path, monkeypatch):
     """The source is so scarce that some models leave out nobody who has it, and are centred by the others' logits."""
     table = feature_cohort(tmp_path / "he", 48, signal=2)

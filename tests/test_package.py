@@ -56,7 +56,8 @@ def zipped(path, files):
 def test_it_predicts_and_explains_as_its_run_does(sent, tmp_path):
     run, package, features, table = sent
     by_run, by_package = (
-        slidemix.predict(model, features, table=table, out=tmp_path / f"p{i}") for i, model in enumerate((run, package))
+        slidemix.predict(model, features, table=table, out=tmp_path / f"p{i}", pages=False)
+        for i, model in enumerate((run, package))
     )
     pd.testing.assert_frame_equal(by_package.predictions, by_run.predictions, atol=1e-5)
     pd.testing.assert_frame_equal(by_package.metrics_table(), by_run.metrics_table(), atol=1e-5)
@@ -167,11 +168,9 @@ def test_further_sources_and_clinical_columns_travel_without_their_paths(tmp_pat
     run = slidemix.train(features, table, out=tmp_path / "run", **options)
     package = slidemix.package(run, out=tmp_path / "model.slidemix")
     assert b"secret" not in b"".join(entries(package).values())
+    given = {"table": table.drop(columns="diagnosis"), "source": {"CD8": stain}, "pages": False}
     by_run, by_package = (
-        slidemix.predict(
-            model, features, table=table.drop(columns="diagnosis"), source={"CD8": stain}, out=tmp_path / str(i)
-        )
-        for i, model in enumerate((run, package))
+        slidemix.predict(model, features, out=tmp_path / str(i), **given) for i, model in enumerate((run, package))
     )
     assert list(by_package.predictions["p_pos"]) == pytest.approx(list(by_run.predictions["p_pos"]), abs=1e-5)
     assert "CD8" in (by_package.path / "report.html").read_text()

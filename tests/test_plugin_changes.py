@@ -17,6 +17,7 @@ from slidemix.core.plugin_code import code_fingerprint
 from slidemix.extending import AGGREGATORS, ENCODERS, LEARNERS, READERS, EncoderSpec, Preprocessing
 
 from generated import cell_cohort, feature_cohort, read_features, tissue
+from quick import without_reports
 
 pytestmark = pytest.mark.usefixtures("no_figures")
 
@@ -81,11 +82,12 @@ def test_a_changed_model_is_trained_again(tmp_path, registry, source, options):
         ]
 
     old, written = trained(1, "run")
-    assert trained(1, "run") == (old, written)
-    with pytest.raises(SlidemixError, match="--overwrite"):
-        trained(-1, "run")
-    new, rewritten = trained(-1, "run", overwrite=True)
-    assert new == trained(-1, "fresh")[0] != old and set(rewritten).isdisjoint(written)
+    with without_reports():
+        assert trained(1, "run") == (old, written)
+        with pytest.raises(SlidemixError, match="--overwrite"):
+            trained(-1, "run")
+        new, rewritten = trained(-1, "run", overwrite=True)
+        assert new == trained(-1, "fresh")[0] != old and set(rewritten).isdisjoint(written)
 
 
 def test_a_changed_reader_embeds_again(tmp_path, tiny):

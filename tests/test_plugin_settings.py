@@ -10,9 +10,10 @@ from slidemix.extending import AGGREGATORS, LEARNERS, Aggregator, PluginSettings
 from slidemix.learners.closed_form.linear import LinearProbe
 from slidemix.settings.commands import resolve
 from slidemix.settings.unused import unused_by_tuning
-from slidemix.workflows import presenting
 
 from generated import feature_cohort
+
+pytestmark = pytest.mark.usefixtures("no_reports")
 
 QUICK = {"label": "diagnosis", "folds": 2, "seeds": 1}
 
@@ -46,9 +47,8 @@ class Noisy(LinearProbe):
 
 
 @pytest.fixture(autouse=True)
-def plugins(monkeypatch):
+def plugins():
     AGGREGATORS["narrow"], LEARNERS["noisy"] = Narrow, Noisy
-    monkeypatch.setattr(presenting, "write_report", lambda folder: None)
 
 
 @pytest.fixture(scope="module")
