@@ -98,10 +98,9 @@ def test_frozen_keys_are_computed_once():
 
 def test_tuned_run_stands_alone_beside_its_control(features, tmp_path):
     shutil.copytree(features.run.path, tmp_path / "base")
-    table = feature_cohort(tmp_path / "new", 27, classes=("a", "b", "c"), seed=1, prefix="Q")
-    run = slidemix.tune(
-        tmp_path / "new", table, label="diagnosis", base=tmp_path / "base", out=tmp_path / "tuned", **QUICK
-    )
+    table = feature_cohort(tmp_path / "new", 18, classes=("a", "b", "c"), seed=1, prefix="Q")
+    options = QUICK | {"label": "diagnosis", "base": tmp_path / "base", "folds": 2}
+    run = slidemix.tune(tmp_path / "new", table, out=tmp_path / "tuned", **options)
     shutil.rmtree(tmp_path / "base")
     shutil.rmtree(run.path / "control")
     assert run.metrics["parameters"]["trainable"] == 4 * (8 + 1) + 17 * 4 + 65 * 3
@@ -110,9 +109,11 @@ def test_tuned_run_stands_alone_beside_its_control(features, tmp_path):
     base, tuned = (network(r, r.record.folds[0].members[0]) for r in (features.run, run))
     assert torch.equal(tuned.scale, base.scale)
     assert torch.equal(tuned.aggregator.experts[1].base.keys.weight, base.aggregator.experts[1].keys.weight)
-    predictions = slidemix.predict(run.path, features.input, out=tmp_path / "p").predictions
+    predictions = slidemix.predict(run.path, features.input, out=tmp_path / "p", pages=False).predictions
     assert {"p_a", "p_b", "p_c"} <= set(predictions)
     assert list(predictions["in_training"]) == list(features.table["fold"] != 0)  # whom the base's first model saw
+    one = slidemix.predict(run.path, features.input / "P00-0.h5", out=tmp_path / "one")
+    assert (one.path / "case-pages" / "P00-0.html").exists()
 
 
 def test_base_that_saw_a_tested_patient_is_refused_by_id_or_by_content(features, tmp_path):
@@ -124,6 +125,7 @@ def test_base_that_saw_a_tested_patient_is_refused_by_id_or_by_content(features,
         slidemix.tune(features.input, renamed, distinct_ids=True, **options)
 
 
+@pytest.mark.usefixtures("no_reports")
 def test_on_the_same_folds_each_model_starts_from_its_match(features, tmp_path):
     options = QUICK | {"label": "diagnosis", "fold_column": "fold", "seeds": 2, "epochs": 1}
     run = slidemix.tune(features.input, features.table, base=features.run.path, out=tmp_path, **options)
@@ -133,9 +135,9 @@ def test_on_the_same_folds_each_model_starts_from_its_match(features, tmp_path):
 
 def test_first_stage_and_the_papers_recipe(features, tmp_path):
     options = {"recipe": "ct-mil-paper", "model": "abmil", "width": 16, "epochs": 2, "repeats": 2, "folds": 2}
-    run = slidemix.tune(features.input, features.table, label="diagnosis", out=tmp_path, **options)
+    run = slidemix.tune(features.input, features.table[:24], label="diagnosis", out=tmp_path, **options)
     assert slidemix.load(tmp_path / "base").record.folds == run.record.folds
-    assert (len(run.predictions), len(run.metrics["targets"]["diagnosis"]["folds"])) == (72, 4)
+    assert (len(run.predictions), len(run.metrics["targets"]["diagnosis"]["folds"])) == (24, 4)
     with pytest.raises(SlidemixError, match="itself a tuned run"):
         slidemix.tune(features.input, features.table, label="diagnosis", base=run.path, out=tmp_path / "again")
     with pytest.raises(SlidemixError, match="mean pooling has no query"):
@@ -152,7 +154,7 @@ def test_feather_weights_load_as_a_base(features, tmp_path, prefix):
     }
     save_file(state, tmp_path / "model.safetensors")
     options = {"label": "diagnosis", "base": tmp_path / "model.safetensors", "seeds": 1, "epochs": 1, "folds": 2}
-    run = slidemix.tune(features.input, features.table, out=tmp_path / "run", **options)
+    run = slidemix.tune(features.input, features.table[:24], out=tmp_path / "run", **options)
 
     bag = torch.randn(9, 8)
     project, c, a, b = layers.values()

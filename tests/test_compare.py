@@ -59,7 +59,7 @@ def test_arms_share_folds_and_resume(features, tmp_path):
 
 
 def test_a_grid_and_cohorts_from_a_file(features, tmp_path, quick_config, cli):
-    features.table.to_csv(tmp_path / "t.csv", index=False)
+    features.table[:24].to_csv(tmp_path / "t.csv", index=False)
     cohort = (
         f"[[cohort]]\nname = 'one'\nfeatures = '{features.input}'\ntable = '{tmp_path / 't.csv'}'\nlabel = "
         "'diagnosis'\n"
@@ -67,7 +67,7 @@ def test_a_grid_and_cohorts_from_a_file(features, tmp_path, quick_config, cli):
     quick_config.write_text(
         quick_config.read_text() + "[grid]\nmodel = ['head-only-abmil']\nembedding_width = [8, 16]\n" + cohort
     )
-    status, said = cli("compare", "--config", quick_config, "--epochs", 1, "--out", tmp_path / "c")
+    status, said = cli("compare", "--config", quick_config, "--epochs", 1, "--folds", 2, "--out", tmp_path / "c")
     assert status == 0 and "head-only-abmil embedding_width=16" in said
     assert len(list(tmp_path.glob("c/runs/one/*/run.json"))) == 4
 

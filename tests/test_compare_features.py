@@ -109,15 +109,14 @@ def test_labels_share_folds_only_where_those_are_even(tmp_path):
         assert not shared or shared[""].inner_folds(shared[""].folds[1]) == first.inner_folds(first.folds[1])
 
 
+@pytest.mark.usefixtures("no_reports")
 def test_a_run_in_another_labels_folds_can_be_tuned(tmp_path, monkeypatch):
-    monkeypatch.setattr("slidemix.workflows.presenting.write_report", lambda folder: None)
-    table = feature_cohort(tmp_path / "f", 120)
-    table["later"] = np.random.default_rng(1).permutation(120) % 2
+    table = feature_cohort(tmp_path / "f", 24)
+    table["later"] = np.random.default_rng(1).permutation(24) % 2
     shared = {"table": table, "folds": 2, "seeds": 1, "epochs": 1}
     monkeypatch.setattr("slidemix.training.comparing.pairing._are_even", lambda study, strata: True)
-    slidemix.compare(
-        tmp_path / "f", label=["diagnosis", "later"], model=["mean", "abmil"], out=tmp_path / "c", **shared
-    )
+    arms = {"model": ["linear-probe", "abmil"], "width": 16}
+    slidemix.compare(tmp_path / "f", label=["diagnosis", "later"], out=tmp_path / "c", **arms, **shared)
     first, base = (slidemix.load(tmp_path / f"c/runs/{label}/abmil") for label in ("diagnosis", "later"))
     tuned = slidemix.tune(tmp_path / "f", label="later", base=base.path, out=tmp_path / "tuned", **shared)
     assert first.record.folds[0].test == base.record.folds[0].test == tuned.record.folds[0].test

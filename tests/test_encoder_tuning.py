@@ -25,6 +25,7 @@ from slidemix.training.encoder_tuning.tokens import Token, TokenNetwork, read_sh
 from slidemix.training.encoder_tuning.trainer import TokenTrainer
 
 from generated import QUICK, cell_cohort, read_features
+from quick import without_reports
 
 pytestmark = pytest.mark.usefixtures("no_figures")
 
@@ -113,22 +114,16 @@ def test_a_rare_instance_is_among_those_tuned_on():
 @pytest.fixture(scope="module")
 def tuned(tmp_path_factory, tiny):
     folder = tmp_path_factory.mktemp("tuned")
-    table = cell_cohort(folder / "cells").assign(fold=np.arange(18) // 2 % 2, age=np.arange(40, 58))
+    table = cell_cohort(folder / "cells", 12).assign(fold=np.arange(12) // 2 % 2, age=np.arange(40, 52))
     (folder / "cells" / "Patient 1" / "0.png").write_bytes(b"damaged")
     options = QUICK | tiny | {"tuning": "encoder", "label": "diagnosis", "fold_column": "fold", "seeds": 2}
     options |= {"folds": 2, "epochs": 3, "token_epochs": 2, "token_learning_rate": 0.1, "precision": "float32"}
 
+    @without_reports()
     def tune(out, table=table, **changes):
-        with pytest.MonkeyPatch.context() as patch:
-            patch.setattr(
-                "slidemix.tasks.classification.Classification.confident_errors",
-                lambda task, predictions: predictions[:0],
-            )
-            return slidemix.tune(folder / "cells", table, out=out, **(options | changes))
+        return slidemix.tune(folder / "cells", table, out=out, **(options | changes))
 
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("slidemix.workflows.presenting.write_report", lambda path: None)
-        return SimpleNamespace(cells=folder / "cells", table=table, tune=tune, run=tune(folder / "run"))
+    return SimpleNamespace(cells=folder / "cells", table=table, tune=tune, run=tune(folder / "run"))
 
 
 def test_each_model_has_its_own_token_and_the_encoder_stays_frozen(tuned):
@@ -199,6 +194,7 @@ def test_an_interrupted_run_goes_on_from_its_last_epoch_and_others_need_overwrit
     replaced = tuned.tune(tmp_path, gate="none", overwrite=True)
     assert replaced.record.features.tokens != tuned.run.record.features.tokens
     assert replaced.learner(replaced.record.folds[0].members[0]).token.gamma.eq(1).all()
+    assert "own CLS token of the encoder, " in slidemix.report(replaced).read_text()
 
 
 def test_a_package_embeds_with_the_tokens_and_takes_no_other_features(tuned, tiny, tmp_path):

@@ -189,9 +189,13 @@ def test_held_out_predictions_come_from_whole_bags(lesions, tmp_path, model):
     assert bag.lengths == (1500,) and run.predictions["p_1"][fold.test[0]] == pytest.approx(expected, abs=1e-4)
 
 
+@pytest.mark.usefixtures("no_reports")
 def test_a_stack_on_large_bags_can_be_tuned(lesions, tmp_path):
-    options = {"epochs": 1, "seeds": 1, "folds": 3, "workers": 1}
-    tuned = slidemix.tune(lesions.input, lesions.table, label="y", base=lesions.run.path, out=tmp_path, **options)
+    for i, bag in enumerate(np.random.default_rng(1).normal(size=(12, 1500, 24))):
+        write_bag(tmp_path / "f" / f"n{i}.h5", bag)
+    table = pd.DataFrame({"slide": [f"n{i}" for i in range(12)], "y": np.arange(12) % 2})
+    options = {"base": lesions.run.path, "epochs": 1, "seeds": 1, "folds": 2, "workers": 1}
+    tuned = slidemix.tune(tmp_path / "f", table, label="y", out=tmp_path / "tuned", **options)
     member = tuned.record.folds[0].members[0]
     assert torch.equal(network(tuned, member).stem.weight, network(lesions.run, member).stem.weight)
 

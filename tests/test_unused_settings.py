@@ -5,7 +5,6 @@ import inspect
 import numpy as np
 import pytest
 import torch
-import typer
 from typer.testing import CliRunner
 
 import slidemix
@@ -22,6 +21,7 @@ from slidemix.settings.unused import unused_by_network
 from slidemix.training.comparing.comparison import Comparison
 
 from generated import cell_cohort, feature_cohort, write_bag
+from quick import without_reports
 
 pytestmark = pytest.mark.usefixtures("no_figures")
 
@@ -37,17 +37,18 @@ def cohort(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
+@without_reports()
 def run(cohort):
     return slidemix.train(*cohort, out=cohort[0].parent / "run", **PROBE)
 
 
 @pytest.mark.parametrize("command", COMMANDS)
-def test_every_command_refuses_every_setting_that_is_not_its_own(command, tmp_path, monkeypatch):
+def test_every_command_refuses_every_setting_that_is_not_its_own(command, program, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     function, taken = getattr(slidemix, command), {name for name, _, _ in options_of(command)}
     parameters = {n: p for n, p in inspect.signature(function).parameters.items() if p.kind != p.VAR_POSITIONAL}
     required = {name: "absent" for name, parameter in parameters.items() if parameter.default is parameter.empty}
-    program, config = typer.main.get_command(app), tmp_path / "settings.toml"
+    config = tmp_path / "settings.toml"
     assert all(given_to(command, {name: "1"}) == {name: "1"} for name in taken - {"config"})
     for name in sorted(EVERY_SETTING - parameters.keys()):
         word = name.rstrip("_")
@@ -155,6 +156,7 @@ def test_a_base_has_settled_its_shape(run, cohort, tmp_path):
             slidemix.tune(*cohort, label="diagnosis", base=run.path, out=tmp_path, **options)
 
 
+@pytest.mark.usefixtures("no_reports")
 def test_no_patience_trains_every_epoch(cohort, tmp_path, monkeypatch):
     (config := tmp_path / "c.toml").write_text("patience = 'none'")
     assert resolve({"config": config}).training.patience is None
@@ -227,13 +229,13 @@ def test_new_features_are_not_embedded(run, cohort, tmp_path, options):
         slidemix.predict(run, cohort[0], out=tmp_path / "out", **options)
 
 
-def test_a_grid_may_pass_through_the_baseline(features, tmp_path):
+def test_a_grid_may_pass_through_the_baseline(cohort, tmp_path):
     options = {"label": "diagnosis", "epochs": 1, "folds": 2, "seeds": 1, "model": ["mean"], "out": tmp_path}
-    result = slidemix.compare(features.input, features.table, grid={"model": ["mean"], "width": [16, 128]}, **options)
+    result = slidemix.compare(*cohort, grid={"model": ["mean"], "width": [16, 128]}, **options)
     identical = result.loc[result["verdict"] == "identical predictions", "model"]
     assert set(identical) == {"mean width=128"}
     with pytest.raises(SlidemixError, match="same model"):
-        slidemix.compare(features.input, features.table, grid={"model": ["mean"], "width": [16, 16.0]}, **options)
+        slidemix.compare(*cohort, grid={"model": ["mean"], "width": [16, 16.0]}, **options)
 
 
 def test_a_pixel_size_for_features_needs_something_to_place(features, tmp_path):
