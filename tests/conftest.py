@@ -209,15 +209,17 @@ def process():
         child.stdout.close()
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="session")
 def browser():
+    """One Chromium for all tests. They share nothing in it, since `visit` gives each a context of its own."""
     from playwright.sync_api import sync_playwright
 
     builds = "chromium-headless-shell", "chromium", "chromium-browser"  # the first takes a third of the others' work
     if not (chromium := next(filter(None, map(shutil.which, builds)), None)):
         pytest.skip("needs Chromium on PATH")
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=chromium)
+        no_gpu = ["--disable-gpu", "--disable-software-rasterizer"]  # or it emulates one, which no page needs
+        yield playwright.chromium.launch(executable_path=chromium, args=no_gpu)
 
 
 @pytest.fixture
