@@ -22,6 +22,7 @@ from slidemix.atlas.quality import suspicions
 from slidemix.io.features.reading import read_file
 
 from generated import glass, tissue, write_bag
+from quick import without_reports
 
 MARKUP = "</script><img src=x onerror=alert(1)>"
 STROMA, FAT, TUMOUR, STAIN = range(4)
@@ -191,7 +192,7 @@ def test_a_run_shows_its_evidence_in_the_cluster_of_the_lesion(slides, tmp_path,
     assert len({button.get_attribute("title").split()[0] for button in page.locator("#cluster-1 button").all()}) == 18
 
 
-def test_evidence_is_that_of_a_run_with_other_inputs_whose_features_moved(planted, tmp_path):
+def test_evidence_is_that_of_a_run_with_other_inputs_whose_features_moved(planted, tmp_path, no_reports):
     features = shutil.copytree(planted.input, tmp_path / "f")
     options = {"label": "diagnosis", "clinical": "age", "model": "linear-probe", "seeds": 1, "folds": 2}
     run = slidemix.train(features, planted.table[:-4], out=tmp_path / "run", **options)
@@ -202,7 +203,7 @@ def test_evidence_is_that_of_a_run_with_other_inputs_whose_features_moved(plante
     assert set(of_class["patients"]) == {11} and of_class["evidence"].sum() == pytest.approx(np.mean(totals), rel=1e-4)
 
 
-def test_leaving_a_cluster_out_is_like_deleting_its_tiles(planted, tmp_path):
+def test_leaving_a_cluster_out_is_like_deleting_its_tiles(planted, tmp_path, no_figures):
     """The same in training, in explanations, and in a package that predicts without the atlas."""
     atlas = shutil.copytree(planted.atlas.path, tmp_path / "atlas")
     slidemix.explore(planted.input, clusters=4, cluster_names="2=Fat,4=fat", out=atlas)
@@ -212,7 +213,8 @@ def test_leaving_a_cluster_out_is_like_deleting_its_tiles(planted, tmp_path):
         write_bag(tmp_path / "deleted" / f"{name}.h5", features[kept], header.coords[kept])
     options = {"table": planted.table, "label": "diagnosis", "model": "linear-probe", "seeds": 1, "folds": 2}
     run = slidemix.train(planted.input, atlas=atlas, exclude_clusters="fat", out=tmp_path / "run", **options)
-    by_hand = slidemix.train(tmp_path / "deleted", out=tmp_path / "by-hand", **options)
+    with without_reports():
+        by_hand = slidemix.train(tmp_path / "deleted", out=tmp_path / "by-hand", **options)
     assert run.predictions["p_pos"].tolist() == pytest.approx(by_hand.predictions["p_pos"].tolist(), abs=1e-5)
     pd.testing.assert_frame_equal(run.instances("013"), by_hand.instances("013"), atol=1e-5)
     assert "clusters 2 (Fat), 4 (fat)" in unescape((run.path / "report.html").read_text())
@@ -231,7 +233,7 @@ def test_leaving_a_cluster_out_is_like_deleting_its_tiles(planted, tmp_path):
     assert predicted.failed["id"].tolist() == ["only-fat"]
 
 
-def test_a_cluster_that_is_one_patient_is_not_packaged(tmp_path):
+def test_a_cluster_that_is_one_patient_is_not_packaged(tmp_path, no_reports):
     rng, ids = np.random.default_rng(0), [f"p{i}" for i in range(12)]
     for name in ids:
         centres = np.eye(8)[[0, 1] * 10] * 20 if name != "p5" else np.eye(8)[[2] * 20] * 50

@@ -28,8 +28,8 @@ from slidemix.models.config import TuningConfig
 from slidemix.tasks.classification import Classification
 from slidemix.tasks.targets import Tasks
 
-from generated import GLASS, PURPLE, QUICK, network, read_features, slide_cohort, tissue, write_bag
-from quick import shape_for
+from generated import PURPLE, QUICK, glass, network, read_features, slide_cohort, tissue, write_bag
+from quick import shape_for, without_reports
 
 pytestmark = pytest.mark.usefixtures("no_figures")
 
@@ -128,7 +128,8 @@ def test_a_renamed_cohort_file_is_known_and_traced_to_its_slides(features, tmp_p
 
 def test_training_patients_of_a_fixed_split_are_explained_by_the_models_that_left_them_out(features, tmp_path):
     table = features.table.assign(split=np.where(features.table["fold"] == 0, "test", "train"))
-    run = slidemix.train(features.input, table, label="diagnosis", split_column="split", out=tmp_path, **QUICK)
+    with without_reports():  # `explain` writes one
+        run = slidemix.train(features.input, table, label="diagnosis", split_column="split", out=tmp_path, **QUICK)
     slidemix.explain(run)
     for member in run.record.folds[0].members:
         assert {tuple(explanation(tmp_path, run.record.cases[row].id).summary.models) for row in member.validation} == {
@@ -136,9 +137,9 @@ def test_training_patients_of_a_fixed_split_are_explained_by_the_models_that_lef
         }
 
 
-def test_a_new_slides_heatmap_has_the_tiles_and_probability_of_its_prediction(slides, tmp_path):
+def test_a_new_slides_heatmap_has_the_tiles_and_probability_of_its_prediction(slides, tmp_path, no_reports):
     slide_cohort(tmp_path / "new", 2, seed=2)
-    predicted = slidemix.predict(slides.run, tmp_path / "new", out=tmp_path / "p").predictions
+    predicted = slidemix.predict(slides.run, tmp_path / "new", pages=False, out=tmp_path / "p").predictions
     slidemix.explain(slides.run, tmp_path / "new", out=tmp_path / "e")
     explained = explanation(tmp_path / "e", "s2-1")
     assert (
@@ -151,7 +152,7 @@ def test_a_new_slides_heatmap_has_the_tiles_and_probability_of_its_prediction(sl
 @pytest.mark.parametrize("tile", [64, 128])
 def test_marks_near_the_corners_of_a_large_slide_with_bounds(slides, tmp_path, tile):
     """Two scales give two tile sizes. The top and left 256 px were never scanned."""
-    pixels = np.full((7013, 10007, 3), GLASS, np.uint8)
+    pixels = glass(1, 10007).repeat(7013, axis=0)
     last = [256 + (side - 256) // tile * tile - tile for side in (10007, 7013)]
     marks = [(256, 256), (last[0], last[1])]
     for x, y in [(256, 256), (last[0] - 3 * tile, last[1] - 2 * tile)]:
@@ -261,9 +262,9 @@ def test_uniform_attention_is_flat(features, tmp_path):
     assert (tmp_path / "e" / "explanations" / "even" / "heatmap.png").exists()
 
 
-def test_stamps_microns_become_pixels_where_the_slide_is_at_hand(slides, tmp_path):
+def test_stamps_microns_become_pixels_where_the_slide_is_at_hand(slides, tmp_path, no_reports):
     table = slide_cohort(tmp_path / "slides", 2, seed=3)
-    slidemix.predict(slides.run, tmp_path / "slides", out=tmp_path / "p")
+    slidemix.predict(slides.run, tmp_path / "slides", pages=False, out=tmp_path / "p")
     ours = tmp_path / "p" / "features" / "s3-1.h5"
     with h5py.File(tmp_path / "s3-1.h5", "w") as file:
         file.update(feats=read_features(ours)[::-1], coords=0.5 * read_header(ours).coords[::-1])
@@ -300,7 +301,7 @@ def test_a_users_picture_in_a_case_folder_that_they_made_is_kept(slides, tmp_pat
     assert (folder / "heatmap-yours-1.png").read_text() == "mine" and Image.open(folder / "heatmap.png").format == "PNG"
 
 
-def test_a_measurements_evidence_adds_up_to_its_prediction_in_the_unit_that_is_named(tmp_path):
+def test_a_measurements_evidence_adds_up_to_its_prediction_in_the_unit_that_is_named(tmp_path, no_reports):
     x = np.random.default_rng(0).normal(size=(60, 4, 8))
     table = pd.DataFrame({"patient": [f"P{i}" for i in range(60)], "count": 5000 + 1000 * x[:, :, 0].mean(1)})
     options = {"task": "regression", "model": "linear-probe", "folds": 3, "seeds": 1, "out": tmp_path}

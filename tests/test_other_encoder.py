@@ -11,6 +11,7 @@ from slidemix import SlidemixError
 from slidemix.evaluation.other_encoder import is_odd_source, is_other_source, of_usual_size
 
 from generated import write_bag
+from quick import without_reports
 
 pytestmark = pytest.mark.usefixtures("no_figures")
 
@@ -27,6 +28,7 @@ def embedded(path, encoder, patients, prefix, *, scale=1.0, level=1.0, site=0.0)
     return path
 
 
+@without_reports()
 def trained(folder, **options):
     table = pd.DataFrame({"patient": [f"A{i:03}" for i in range(120)], "y": np.arange(120) % 2})
     main, stain = (embedded(folder / f"{i}.npz", i, 120, "A", **options) for i in (0, 1))
@@ -41,10 +43,11 @@ def models(tmp_path_factory):
     return trained(tmp_path_factory.mktemp("encoders"))
 
 
+@without_reports()
 def predict(model, folder, encoders, patients=30, main=None, stain=None):
     main = embedded(folder / "main.npz", encoders[0], patients, "B", **main or {})
     stain = embedded(folder / "stain.npz", encoders[1], patients, "B", **stain or {})
-    return slidemix.predict(model, main, source={"stain": stain}, out=folder / "out").predictions
+    return slidemix.predict(model, main, source={"stain": stain}, pages=False, out=folder / "out").predictions
 
 
 @pytest.mark.parametrize("model", ["run", "package"])
@@ -83,12 +86,14 @@ def test_a_source_of_noise_with_one_large_column_is_no_other_encoder(width):
 
 
 @pytest.mark.parametrize("scaled", ["main", "stain"])
-def test_one_far_larger_vector_is_flagged_and_does_not_speak_for_the_others(models, tmp_path, scaled):
+def test_one_far_larger_vector_is_flagged_and_does_not_speak_for_the_others(models, tmp_path, scaled, no_reports):
     usual = predict(models.run, tmp_path, (0, 1), 12).set_index("id")
     vectors = dict(np.load(tmp_path / f"{scaled}.npz"))
     np.savez(tmp_path / f"{scaled}.npz", **vectors | {"B000": 1000 * vectors["B000"]})
     source = {"stain": tmp_path / "stain.npz"}
-    found = slidemix.predict(models.run, tmp_path / "main.npz", source=source, out=tmp_path / "again").predictions
+    found = slidemix.predict(
+        models.run, tmp_path / "main.npz", source=source, pages=False, out=tmp_path / "again"
+    ).predictions
     assert found["unfamiliar"].tolist() == [True, *usual["unfamiliar"][1:]] and not usual["unfamiliar"]["B000"]
     assert found["p_1"][1:].tolist() == pytest.approx(usual["p_1"][1:].tolist())
 

@@ -15,6 +15,7 @@ from slidemix import SlidemixError
 from slidemix.encoders import encoder
 
 from generated import feature_cohort, read_features
+from quick import without_reports
 
 pytestmark = pytest.mark.usefixtures("no_figures")
 
@@ -37,16 +38,16 @@ def predictor(features):
     return slidemix.Predictor(features.run)
 
 
-def test_arrays_and_paths_give_the_rows_that_predict_writes(features, predictor, tmp_path, temporary):
+def test_arrays_and_paths_give_the_rows_that_predict_writes(features, predictor, tmp_path, temporary, no_reports):
     table = feature_cohort(new := tmp_path / "new", 6, slides=2, seed=1, prefix="N")
     shutil.copy(features.input / "P03-0.h5", new / "copy.h5")
-    written = slidemix.predict(features.run, new, out=tmp_path / "out").predictions
+    written = slidemix.predict(features.run, new, pages=False, out=tmp_path / "out").predictions
     assert written.query("in_training")["id"].tolist() == ["copy"]
     arrays = arrays_in(new)
     tensors = {name: torch.tensor(bag, dtype=torch.float64, requires_grad=True) for name, bag in arrays.items()}
     for bags in (arrays, tensors, {name: new / f"{name}.h5" for name in reversed(arrays)}, new):
         assert_frame_equal(predictor.predict(bags), written)
-    joined = slidemix.predict(features.run, new, table=table, out=tmp_path / "joined").predictions
+    joined = slidemix.predict(features.run, new, table=table, pages=False, out=tmp_path / "joined").predictions
     assert_frame_equal(predictor.predict(arrays, table), joined)
     assert len(joined) == 6 and not list(temporary.iterdir())
 
@@ -103,12 +104,12 @@ def test_the_models_are_read_once(features, predictor, tmp_path):
     assert_frame_equal(loaded.predict({"a": GOOD}), predictor.predict({"a": GOOD}))
 
 
-def test_images_are_embedded_by_an_encoder_that_is_loaded_once(cells, tmp_path, temporary, monkeypatch):
+def test_images_are_embedded_by_an_encoder_that_is_loaded_once(cells, tmp_path, temporary, monkeypatch, no_reports):
     folders = sorted(path for path in cells.input.iterdir() if path.is_dir())[:2]
     bags = {f"new-{number}": folder for number, folder in enumerate(folders)}
     for name, folder in bags.items():
         shutil.copytree(folder, tmp_path / "new" / name)
-    written = slidemix.predict(cells.run, tmp_path / "new", out=tmp_path / "out").predictions
+    written = slidemix.predict(cells.run, tmp_path / "new", pages=False, out=tmp_path / "out").predictions
     loads, load = [], encoder.load_network
     monkeypatch.setattr(encoder, "load_network", lambda *arguments: loads.append(1) or load(*arguments))
     predictor = slidemix.Predictor(cells.run)
@@ -126,8 +127,9 @@ def test_clinical_values_and_further_sources_are_taken(tmp_path):
         table["age"] = np.random.default_rng(seed).normal(60, 8, patients).round()
         return table, arrays_in(tmp_path / name), arrays_in(tmp_path / f"{name}-stain")
 
-    table, main, stain = cohort("P", 60, 0)
-    run = slidemix.train(main, table, source={"CD8": stain}, clinical="age", out=tmp_path / "run", **FAST)
+    table, main, stain = cohort("P", 30, 0)
+    with without_reports():
+        run = slidemix.train(main, table, source={"CD8": stain}, clinical="age", out=tmp_path / "run", **FAST)
     table, main, stain = cohort("N", 4, 1)
     table.loc[0, "age"] = 640
     ages = table[["patient", "age"]]
@@ -142,9 +144,10 @@ def test_clinical_values_and_further_sources_are_taken(tmp_path):
 
 
 def test_a_run_from_arrays_is_the_run_from_files_and_stays_usable(tmp_path, temporary):
-    table = feature_cohort(tmp_path / "files", 90)
+    table = feature_cohort(tmp_path / "files")
     arrays = arrays_in(tmp_path / "files")
-    from_files = slidemix.train(tmp_path / "files", table, out=tmp_path / "a", **FAST)
+    with without_reports():
+        from_files = slidemix.train(tmp_path / "files", table, out=tmp_path / "a", **FAST)
     assert_frame_equal(slidemix.train(arrays, table, out=tmp_path / "b", **FAST).predictions, from_files.predictions)
     moved = (tmp_path / "b").rename(tmp_path / "moved")
 
@@ -161,14 +164,15 @@ def test_a_run_from_arrays_is_the_run_from_files_and_stays_usable(tmp_path, temp
     )
     assert not list(temporary.glob("slidemix-*"))
 
-    assert len(slidemix.train(changed, table, out=moved, overwrite=True, **FAST).instances("P00")) == len(GOOD)
+    with without_reports():
+        assert len(slidemix.train(changed, table, out=moved, overwrite=True, **FAST).instances("P00")) == len(GOOD)
     assert len(list((moved / "arrays").iterdir())) == 1
     with pytest.raises(SlidemixError, match="NaN"):
         slidemix.train(arrays | {"P00": GOOD * np.nan}, table, out=tmp_path / "refused", **FAST)
     assert not (tmp_path / "refused").exists()
 
 
-def test_a_run_in_a_parent_folder_keeps_its_arrays_and_can_move(tmp_path, monkeypatch):
+def test_a_run_in_a_parent_folder_keeps_its_arrays_and_can_move(tmp_path, monkeypatch, no_reports):
     table = feature_cohort(tmp_path / "files")
     arrays = arrays_in(tmp_path / "files")
     monkeypatch.chdir(tmp_path / "files")
@@ -177,7 +181,7 @@ def test_a_run_in_a_parent_folder_keeps_its_arrays_and_can_move(tmp_path, monkey
     assert len(slidemix.load(moved).instances("P00")) == len(arrays["P00"])
 
 
-def test_training_again_removes_only_the_arrays_that_it_saved(tmp_path):
+def test_training_again_removes_only_the_arrays_that_it_saved(tmp_path, no_reports):
     table = feature_cohort(tmp_path / "files")
     arrays, run = arrays_in(tmp_path / "files"), tmp_path / "run"
     slidemix.train(arrays, table, out=run, **FAST)

@@ -9,6 +9,7 @@ from xml.etree import ElementTree
 import numpy as np
 import openpyxl
 import pytest
+from blank_figures import blank_figures
 from sklearn.metrics import confusion_matrix, roc_auc_score
 
 import slidemix
@@ -37,12 +38,14 @@ def paper(tmp_path_factory):
     table = table.assign(age=40 + table.index, site=np.where(table.index < 2, "Small", "Large"))
     table.loc[37, "slide"], table.loc[38, "diagnosis"] = "gone", ""
     options = {"label": "diagnosis", "model": "linear-probe", "folds": 2, "covariates": "age"}
-    run = slidemix.train(folder / "internal", table, out=folder / "run", **options)
+    with blank_figures():  # the tests read the figures of the last report only
+        run = slidemix.train(folder / "internal", table, out=folder / "run", **options)
     other = feature_cohort(folder / "new", 14, classes=CLASSES[:2], signal=3, seed=1, prefix="E").drop(
         columns="patient"
     )
     shutil.copy(folder / "internal" / "007.h5", folder / "new" / "E00.h5")
-    scored = slidemix.predict(run, folder / "new", table=other.assign(age=other.index), out=folder / "Hospital B")
+    with blank_figures():
+        scored = slidemix.predict(run, folder / "new", table=other.assign(age=other.index), out=folder / "Hospital B")
     (folder / "paper.toml").write_text(f"with = ['{scored.path}']\n[class-names]\n01 = 'Ductal, NOS'\n1E3 = '=1+1'\n")
     page = slidemix.report(run, config=folder / "paper.toml").read_text()
     book = openpyxl.load_workbook(run.path / "report.xlsx")
@@ -147,7 +150,8 @@ def test_methods_cite_only_what_was_done_and_the_checklist_is_whole(paper):
 def test_another_models_or_an_unscored_cohort_is_refused_and_changes_nothing(paper, features, tmp_path, cli):
     status, said = cli("report", features.run.path, "--with", paper.scored.path)
     assert status == 2 and "scored by another model" in said
-    unscored = slidemix.predict(paper.run, paper.run.path.parent / "new" / "E01.h5", out=tmp_path / "new")
+    with blank_figures():
+        unscored = slidemix.predict(paper.run, paper.run.path.parent / "new" / "E01.h5", out=tmp_path / "new")
     for other, why in ((unscored, "has no scored case"), (tmp_path / "none", "not another cohort's")):
         with pytest.raises(SlidemixError, match=why):
             slidemix.report(paper.run, with_=[paper.scored, other])
@@ -181,4 +185,5 @@ def test_an_earlier_releases_folder_of_predictions_is_reported_too(paper, tmp_pa
     summary = ReportedCohort.load(folder).metrics.targets["diagnosis"].as_dict()
     expected = paper.scored.metrics["targets"]["diagnosis"]["pooled"]
     assert summary["pooled"] == {name: pytest.approx(estimate) for name, estimate in expected.items()}
-    assert "An earlier slidemix wrote this folder" in slidemix.report(folder).read_text()
+    with blank_figures():
+        assert "An earlier slidemix wrote this folder" in slidemix.report(folder).read_text()

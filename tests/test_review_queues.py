@@ -17,7 +17,7 @@ from slidemix.viewer.verdicts import Change, save_review
 
 from generated import write_bag
 
-pytestmark = pytest.mark.usefixtures("no_figures")
+pytestmark = pytest.mark.usefixtures("no_reports")
 PATIENTS, FLIPPED = 80, [3, 10, 25, 44]
 
 

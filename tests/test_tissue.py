@@ -29,7 +29,7 @@ HAEMATOXYLIN, DAB = (150, 165, 205), (150, 105, 70)
 
 def plan(tmp_path, pixels, scan=2.0, **tiling):
     """Tiles of 64 px, which at 2 µm/px are the usual 128 µm."""
-    write_pyramid(tmp_path / "s.tiff", pixels, scan, compression="zlib")
+    write_pyramid(tmp_path / "s.tiff", pixels, scan, compression=None)
     with open_slide(tmp_path / "s.tiff") as slide:
         return plan_tiles(slide, scan_mpp(slide, None, None), TilingConfig(**({"mpp": 2.0, "tile_px": 64} | tiling)))
 

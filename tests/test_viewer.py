@@ -18,6 +18,7 @@ from slidemix.atlas.maps import cluster_colours
 from slidemix.viewer.listed import ListedCase
 
 from generated import GLASS, PINK, PURPLE, feature, feature_cohort, qupath, write_bag
+from quick import without_reports
 
 MARKUP = "<img src=x onerror=alert(1)>&a=#b"
 expect.set_options(timeout=30_000)  # for a busy machine
@@ -120,7 +121,7 @@ def test_a_slide_has_its_scores_scale_navigator_and_mask(slides, slide_viewer, v
     page.wait_for_function("() => document.querySelector('img.mask')?.naturalWidth == 256")
 
 
-def test_regions_and_clusters_are_layers(slides, tmp_path, visit):
+def test_regions_and_clusters_are_layers(slides, tmp_path, visit, no_reports):
     x, y = slides.table.set_index("slide").loc["s0-3", ["x", "y"]]
     qupath(tmp_path / "regions" / "s0-3.geojson", feature(shapely.box(x, y, x + 64, y + 64), "Tumor"))
     options = {"regions": tmp_path / "regions", "whole_slides": True, "pages": False, "out": tmp_path / "predicted"}
@@ -208,7 +209,7 @@ def test_the_list_finds_sorts_and_filters_thousands_of_cases(slides, visit):
         page.close()
 
 
-def test_verdicts_survive_two_tabs_and_stay_text(tmp_path, visit):
+def test_verdicts_survive_two_tabs_and_stay_text(tmp_path, visit, no_reports):
     table = feature_cohort(tmp_path / "f", 8, classes=("no", MARKUP))
     table["patient"] = ["</script><b> &x=1", *table["patient"][1:]]
     options = {"model": "linear-probe", "folds": 2, "seeds": 1}
@@ -246,7 +247,7 @@ def test_verdicts_survive_two_tabs_and_stay_text(tmp_path, visit):
     assert exported["note"].tolist()[1:] == ["", "", "typed just before leaving", "", "", "", ""]
 
 
-def test_a_huge_slide_keeps_its_overlay_on_the_tissue(features, tmp_path, visit):
+def test_a_huge_slide_keeps_its_overlay_on_the_tissue(features, tmp_path, visit, no_reports):
     """One dark tile among pink ones near the far corner, seen through a folder of predictions."""
     (width, height), side, (left, top) = (100_000, 60_000), 512, (193 * 512, 114 * 512)
     coords = np.array([(left + side * i, top + side * j) for j in (0, 1) for i in (0, 1)])
@@ -266,7 +267,7 @@ def test_a_huge_slide_keeps_its_overlay_on_the_tissue(features, tmp_path, visit)
     bag = np.zeros((4, 8))
     bag[3, 1] = 8
     write_bag(tmp_path / "new" / "huge.h5", bag, coords)
-    predicted = slidemix.predict(features.run, tmp_path / "new", out=tmp_path / "predicted")
+    predicted = slidemix.predict(features.run, tmp_path / "new", pages=False, out=tmp_path / "predicted")
     with slidemix.view(predicted, slides=tmp_path / "slides", slide_mpp=0.25) as viewer:
         x, y = coords[3]
         page = visit(viewer.url + f"#case=huge&layer=none&x={x + 60}&y={y + 40}&zoom=0")
@@ -294,7 +295,10 @@ def test_further_inputs_class_names_and_drawings_are_shown(slides, tmp_path, vis
     stain = shutil.copytree(slides.run.path / "features", tmp_path / "cd3", ignore=shutil.ignore_patterns("s0-4.h5"))
     table = slides.table.assign(age=40 + slides.table.index)
     options = {"label": "diagnosis", "model": "linear-probe", "folds": 2, "seeds": 1, "clinical": "age"}
-    run = slidemix.train(slides.run.path / "features", table, source={"CD 3": stain}, out=tmp_path / "run", **options)
+    with without_reports():
+        run = slidemix.train(
+            slides.run.path / "features", table, source={"CD 3": stain}, out=tmp_path / "run", **options
+        )
     slidemix.report(run, class_names={"pos": "Tumour"})
     qupath(tmp_path / "drawn" / "s0-3.geojson", feature(shapely.box(0, 0, 64, 64), "Fold"))
     explained = slidemix.explain(

@@ -12,8 +12,9 @@ import slidemix
 from slidemix.runs.reviews import Reviews
 
 from generated import feature_cohort
+from quick import without_reports
 
-pytestmark = pytest.mark.usefixtures("no_figures")
+pytestmark = pytest.mark.usefixtures("no_reports")
 LONG_ID = "TCGA-WW-MMMM-01Z-00-DX1.F6E9A5DF-D8FB-45CF-B4BD-C6B76294C291"
 
 
@@ -24,7 +25,8 @@ def run(tmp_path_factory):
     table = feature_cohort(folder / "features", 30, signal=20)
     table = table.assign(gene=table["diagnosis"].map({"neg": "wild", "pos": "<b>mutant"}))
     options = {"label": ["diagnosis", "gene"], "model": "linear-probe", "folds": 2, "seeds": 1}
-    return slidemix.train(folder / "features", table, out=folder / "run", **options)
+    with without_reports():
+        return slidemix.train(folder / "features", table, out=folder / "run", **options)
 
 
 @pytest.fixture

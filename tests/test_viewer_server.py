@@ -60,10 +60,10 @@ def test_only_holders_of_the_link_read_or_write(slides):
     assert not (slides.run.path / "verdicts.jsonl").exists()
 
 
-def test_predictions_are_explained_on_demand_by_the_run_that_made_them(features, tmp_path):
+def test_predictions_are_explained_on_demand_by_the_run_that_made_them(features, tmp_path, no_reports):
     run = shutil.copytree(features.run.path, tmp_path / "run")
     table = feature_cohort(tmp_path / "new", 2, slides=2, seed=1, prefix="N")
-    predicted = slidemix.predict(run, tmp_path / "new", table=table, out=tmp_path / "predicted")
+    predicted = slidemix.predict(run, tmp_path / "new", table=table, pages=False, out=tmp_path / "predicted")
     explained = slidemix.explain(run, tmp_path / "new", table=table, out=tmp_path / "explained")
     with slidemix.view(predicted) as viewer, slidemix.view(explained) as saved:
         listed, case = ask(viewer, "/cases")[1]["cases"], ask(viewer, "/cases/1")[1]
@@ -80,7 +80,7 @@ def test_predictions_are_explained_on_demand_by_the_run_that_made_them(features,
         slidemix.view(tmp_path / "not-yet")
 
 
-def test_verdicts_outlive_the_run_that_they_were_given_on(tmp_path):
+def test_verdicts_outlive_the_run_that_they_were_given_on(tmp_path, no_reports):
     table = feature_cohort(tmp_path / "f", ids=["007", *"abcdefghi"])
     options = {"seeds": 1, "label": "diagnosis", "model": "linear-probe", "folds": 2, "out": tmp_path / "run"}
     with slidemix.view(slidemix.train(tmp_path / "f", table, **options)) as viewer:

@@ -155,7 +155,7 @@ def test_a_draft_sent_again_undoes_no_later_work_in_a_file_of_0_2_0(tmp_path):
     assert saved(tmp_path) == {"P1": (["disagree"], "abc")} and len(Reviews(tmp_path).history) == 3
 
 
-def test_red_stays_the_evidence_for_one_class(slides, tmp_path, visit, no_figures):
+def test_red_stays_the_evidence_for_one_class(slides, tmp_path, visit, no_reports):
     """The cases are predicted neg and pos by turns."""
     table = slides.table.assign(age=40 + slides.table.index)
     options = {"label": "diagnosis", "model": "linear-probe", "folds": 2, "seeds": 1, "clinical": "age"}
