@@ -4,6 +4,7 @@ import re
 import shlex
 import shutil
 from contextlib import nullcontext
+from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -29,8 +30,11 @@ from generated import QUICK, cell_cohort, feature, feature_cohort, qupath, tissu
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 PATIENTS = 24  # enough to hide among in a package
+TILE_PX = 64
 QUICKEST = QUICK | {"epochs": 1, "folds": 2}
 SHARING = dict.fromkeys(("ours", "theirs/first", "theirs/later"), ("IDC", "ILC")) | {"local": ("Negative", "Positive")}
+# Other pages, test_choosing_patients, test_next_model and test_three_weeks write the reports of these kinds of run.
+WITHOUT_REPORTS = {"clusters.md", "evaluation.md", "choosing-patients.md", "next-model.md", "tutorial-weeks.md"}
 
 
 def examples(page):
@@ -67,11 +71,25 @@ def write_stains(folder, vectors, prefix):
     (folder / "p16.toml").write_text(settings_on("tutorial-clinical.md"))
 
 
+def write_slides(folder, patients):
+    """The cohort's slides have two tiles each, and every slide has a drawing around its first tile."""
+    names = [f"S{i}" for i in range(patients)]
+    for seed, name in enumerate(names):
+        write_pyramid(folder / "slides" / f"{name}.tiff", tissue(TILE_PX, 2 * TILE_PX, seed=seed), 0.5)
+    write_pyramid(folder / "new-slide.svs", tissue(256, 256, seed=patients), 0.5)  # one example has tiles of 256 px
+    for name in (*names, "new-slide"):
+        qupath(folder / "drawings" / f"{name}.geojson", feature(box(0, 0, TILE_PX, TILE_PX), "Tumor"))
+    table = pd.DataFrame({"slide": names, "diagnosis": ["normal", "tumour"] * (patients // 2)})
+    table.assign(patient=table.index, hospital=np.repeat(["North", "South"], patients // 2)).to_excel(
+        folder / "diagnoses.xlsx", index=False
+    )
+
+
 def write_prescreening_cohort(folder):
-    """A sensitivity of 0.95 takes many positive patients, so this cohort is linked to and never copied."""
-    table = feature_cohort(folder / "features", 480, classes=("0", "1")).rename(columns={"diagnosis": "TP53"})
-    site = ["BH"] * 450 + ["A2", "AR", "E2"] * 10
-    table.assign(site=site, subtype=np.repeat(["IDC", "ILC"], 240), age=30 + table.index % 47).to_csv(
+    """A sensitivity of 0.95 takes many positive patients, so four in five are, and the cohort is only linked to."""
+    table = feature_cohort(folder / "features", 290, classes="01111").rename(columns={"diagnosis": "TP53"})
+    site = ["BH"] * 260 + ["A2", "AR", "E2"] * 10
+    table.assign(site=site, subtype=np.repeat(["IDC", "ILC"], 145), age=30 + table.index % 47).to_csv(
         folder / "labels.csv", index=False
     )
     return folder
@@ -79,22 +97,12 @@ def write_prescreening_cohort(folder):
 
 @pytest.fixture(scope="module")
 def inputs(tmp_path_factory):
-    """Every file that an example names."""
+    """Every file that an example names, other than those of `write_slides`."""
     folder = tmp_path_factory.mktemp("manual")
     write_stains(folder / "hancock", folder / "hancock" / "stains", "P")
     write_stains(folder / "new-cohort", folder / "new-cohort", "N")
-    for i in range(PATIENTS):
-        write_pyramid(folder / "slides" / f"S{i}.tiff", tissue(256, 512, seed=i), 0.5)
-    for name in (*(f"S{i}" for i in range(PATIENTS)), "new-slide"):
-        qupath(folder / "drawings" / f"{name}.geojson", feature(box(0, 0, 256, 256), "Tumor"))
-    write_pyramid(folder / "new-slide.svs", tissue(256, 512, seed=PATIENTS), 0.5)
-    slides = pd.DataFrame(
-        {"slide": [f"S{i}" for i in range(PATIENTS)], "diagnosis": ["normal", "tumour"] * (PATIENTS // 2)}
-    )
-    slides.assign(patient=slides.index, hospital=np.repeat(["North", "South"], PATIENTS // 2)).to_excel(
-        folder / "diagnoses.xlsx", index=False
-    )
-    fields = slides[:8].assign(epithelium=["absent", "present"] * 4, fold=np.repeat([0, 1], 4))
+    fields = pd.DataFrame({"slide": [f"S{i}" for i in range(8)]})
+    fields = fields.assign(epithelium=["absent", "present"] * 4, fold=np.repeat([0, 1], 4))
     for name in fields["slide"]:
         write_pyramid(folder / f"colon/slides/{name}.tiff", tissue(200, 200, seed=int(name[1:])), 0.55)
     fields.to_csv(folder / "colon/labels.csv", index=False)
@@ -106,11 +114,11 @@ def inputs(tmp_path_factory):
     (folder / "smears" / "Patient 8").rename(folder / "new-patient")
     shutil.copytree(folder / "new-patient", folder / "inbox" / "Patient 8")
 
-    cohort, planted = smear_cohort(folder / "generated" / "fields", 11)
+    cohort, planted = smear_cohort(folder / "generated" / "fields", 7)
     (folder / "generated" / "fields").rename(folder / "fields")
-    (folder / "fields" / "P10").rename(folder / "new-fields")
-    pd.read_csv(cohort)[:10].to_csv(folder / "cohort.csv", index=False)
-    planted[planted["id"] != "P10"].to_csv(folder / "types.csv", index=False)
+    (folder / "fields" / "P06").rename(folder / "new-fields")
+    pd.read_csv(cohort)[:6].to_csv(folder / "cohort.csv", index=False)
+    planted[planted["id"] != "P06"].to_csv(folder / "types.csv", index=False)
 
     table = feature_cohort(folder / "features", PATIENTS, classes=("Negative", "Positive")).rename(
         columns={"diagnosis": "subtype"}
@@ -150,12 +158,24 @@ def inputs(tmp_path_factory):
     return folder
 
 
+def lay_out(page, inputs, folder):
+    """Give a page its own copy of the inputs that its examples name."""
+    code = str(list(examples(page)))
+    unnamed = [path.name for path in inputs.iterdir() if path.name not in code]
+    shutil.copytree(inputs, folder, symlinks=True, ignore=lambda parent, _: unnamed if Path(parent) == inputs else ())
+    if "slides" in code or "new-slide" in code:
+        write_slides(folder, PATIENTS if "package" in code else 8)
+    return folder
+
+
 @pytest.mark.parametrize("page", [page for page in PAGES if any(examples(page))], ids=lambda page: page.name)
-def test_examples_run(page, inputs, tiny, tmp_path, monkeypatch, cli, no_figures):
-    monkeypatch.chdir(shutil.copytree(inputs, tmp_path / "here", symlinks=True))
+def test_examples_run(page, inputs, tiny, tmp_path, monkeypatch, cli, no_figures, request):
+    if page.name in WITHOUT_REPORTS:
+        request.getfixturevalue("no_reports")
+    monkeypatch.chdir(lay_out(page, inputs, tmp_path / "here"))
     monkeypatch.setitem(RECIPES, "default", RECIPES["default"] | QUICKEST)
     for name in (*DEFAULT_ENCODERS.values(), "kaiko-vits16", "resnet18", "dinov2-small"):
-        ENCODERS[name] = find_spec(tiny["encoder"], tiny["weights"])
+        ENCODERS[name] = replace(find_spec(tiny["encoder"], tiny["weights"]), tile_px=TILE_PX)
     monkeypatch.setattr("huggingface_hub.try_to_load_from_cache", lambda _, file, **__: str(tiny["weights"] / file))
     monkeypatch.setattr("slidemix.inference.explanations.explainer.draw_case", lambda *_: None)
     monkeypatch.setattr(Viewer, "wait", lambda _: None)
