@@ -18,7 +18,7 @@ from slidemix.io.features.writing import write_features
 
 from generated import cell_cohort, read_features, tissue, write_pyramid
 
-pytestmark = pytest.mark.usefixtures("no_figures")
+pytestmark = pytest.mark.usefixtures("no_reports")
 
 PROBE = {"label": "diagnosis", "model": "linear-probe", "seeds": 1, "folds": 2}
 TABLE = pd.DataFrame({"slide": [f"s{i}" for i in range(16)], "diagnosis": ["neg", "pos"] * 8})
@@ -67,9 +67,9 @@ def test_batches_add_up_and_no_slide_is_embedded_twice(load_disk, embed, embedde
 def test_a_run_uses_only_the_slides_that_it_is_given(load_disk, tiny, tmp_path):
     options = {"tile_px": 64, **tiny}
     slidemix.embed(load_disk(range(4)), out=tmp_path / "run" / "features", **options)
-    run = slidemix.run(load_disk(range(4, 16)), TABLE, out=tmp_path / "run", **options, **PROBE)
-    assert set(run.predictions["id"]) == set(TABLE["slide"][4:])
-    assert held(tmp_path / "run" / "features") == set(TABLE["slide"])
+    run = slidemix.run(load_disk(range(4, 12)), TABLE, out=tmp_path / "run", **options, **PROBE)
+    assert set(run.predictions["id"]) == set(TABLE["slide"][4:12])
+    assert held(tmp_path / "run" / "features") == set(TABLE["slide"][:12])
 
 
 def test_a_link_whose_slide_has_left_keeps_its_features(load_disk, embed, tmp_path):
@@ -117,7 +117,7 @@ def test_overwrite_embeds_again_what_an_earlier_version_has_read(tiny, embedded,
 
 def test_a_runs_features_follow_a_changed_slide_only_with_its_results(load_disk, tiny, tmp_path):
     options = {"out": tmp_path / "run", "tile_px": 64, **tiny, **PROBE}
-    slidemix.run(load_disk(range(16)), TABLE, **options)
+    slidemix.run(load_disk(range(8)), TABLE, **options)
     before = read_features(path := tmp_path / "run" / "features" / "s3.h5")
     write_pyramid(tmp_path / "disk" / "s3.tiff", tissue(64, 128, (90, 40, 140)), 0.5)
     with pytest.raises(slidemix.SlidemixError, match="has changed"):

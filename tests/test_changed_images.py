@@ -18,6 +18,8 @@ from slidemix.io.discovery import discover_inputs
 
 from generated import PURPLE, cell, slide_cohort, tissue, write_bag, write_pyramid
 
+pytestmark = pytest.mark.usefixtures("no_reports")
+
 REFUSED = ("Failed to load resource",)
 
 

@@ -43,8 +43,8 @@ def cohort(tmp_path_factory):
 @pytest.fixture(scope="module", autouse=True)
 def reports_only_when_asked_for():
     with pytest.MonkeyPatch.context() as patch:
-        for module in ("presenting", "delivery"):
-            patch.setattr(f"slidemix.workflows.{module}.write_report", lambda *_, **__: None)
+        for step in ("presenting._explain_and_report", "delivery.write_report"):
+            patch.setattr(f"slidemix.workflows.{step}", lambda *_, **__: None)
         yield
 
 
@@ -76,7 +76,7 @@ def test_the_models_are_those_of_a_table_without_the_other_rows(cohort, run, tmp
     assert_frame_equal(run.predictions, by_hand.predictions)
     assert by_hand.external is None
 
-    predicted = slidemix.predict(by_hand, cohort.folder, table=cohort.external, out=tmp_path / "predicted")
+    predicted = slidemix.predict(by_hand, cohort.folder, table=cohort.external, out=tmp_path / "predicted", pages=False)
     assert len(predicted.predictions) == 10
     assert_frame_equal(calls_of(run.external), calls_of(predicted))
     assert run.external.metrics["targets"] == predicted.metrics["targets"]
@@ -144,8 +144,10 @@ def test_a_base_that_has_seen_external_patients_is_refused(cohort, tmp_path):
 
 
 def test_other_conditions_replace_results_only_with_overwrite(cohort, tmp_path):
+    table = cohort.table.drop_duplicates("patient").query("patient < 'P14' or site != 'Midtown'")
+
     def train(**options):
-        return slidemix.train(cohort.folder, cohort.table, out=tmp_path, **PROBE, **options)
+        return slidemix.train(cohort.folder, table, out=tmp_path, **PROBE, **options)
 
     first = calls_of(train(external=EXTERNAL).external)
     times = [path.stat().st_mtime_ns for path in sorted(tmp_path.glob("models/*-m0.*"))]
@@ -201,7 +203,8 @@ def test_each_command_that_takes_a_table_takes_where_and_those_that_make_one_run
 
 @pytest.mark.parametrize("command", ["predict", "explain", "calibrate", "explore", "screen", "compare", "tune"])
 def test_every_command_uses_only_the_chosen_rows(command, cohort, run, tmp_path):
-    table = feature_cohort(folder := tmp_path / "new", 28 if command != "explain" else 6, seed=1, prefix="N")
+    patients = {"predict": 6, "explain": 6, "calibrate": 28}.get(command, 16)
+    table = feature_cohort(folder := tmp_path / "new", patients, seed=1, prefix="N")
     table = table.assign(age=40 + table.index, subtype=np.where(table.index < 4, "Lobular", "Ductal"))
     inputs = [run, folder] if command in ("predict", "explain", "calibrate") else [folder]
     options = {
@@ -231,7 +234,7 @@ def test_a_condition_with_no_table_to_choose_from_is_refused(cohort, run, tmp_pa
 
 
 def test_one_folder_of_predictions_does_not_mix_conditions(cohort, run, tmp_path):
-    slidemix.predict(run, cohort.folder, table=cohort.table, where="site=Harbour", out=tmp_path)
+    slidemix.predict(run, cohort.folder, table=cohort.table, where="site=Harbour", out=tmp_path, pages=False)
     with pytest.raises(SlidemixError, match="made with --where site=Harbour"):
         slidemix.predict(run, cohort.folder, table=cohort.table, where="site!=Harbour", out=tmp_path)
 

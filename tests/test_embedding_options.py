@@ -22,7 +22,7 @@ from slidemix.io.features.reading import read_file, read_header
 from slidemix.io.features.spec import FeatureSpec
 from slidemix.io.features.writing import write_features
 
-from generated import read_features, tissue, write_pyramid
+from generated import read_features, slide_cohort, tissue, write_pyramid
 
 pytestmark = pytest.mark.usefixtures("no_figures")
 
@@ -53,11 +53,12 @@ def test_max_tiles_embeds_some_of_the_same_tiles(slides, cells, tmp_path, tiny):
     assert read_header(tmp_path / "cells" / "Patient 0.h5").names == ["2.png", "6.png"]
 
 
-def test_a_run_states_its_sample_and_stain_and_predict_reuses_them(slides, tmp_path, tiny):
+def test_a_run_states_its_sample_and_stain_and_predict_reuses_them(tmp_path, tiny):
     options = {"tile_px": 64, "max_tiles": 5, "stain": "reinhard"} | tiny
-    slidemix.embed(slides.input, out=tmp_path / "features", **options)
+    table = slide_cohort(tmp_path / "slides", 8)
+    slidemix.embed(tmp_path / "slides", out=tmp_path / "features", **options)
     quick = {"seeds": 1, "label": "diagnosis", "model": "linear-probe", "folds": 2}
-    run = slidemix.train(tmp_path / "features", slides.table, out=tmp_path / "run", **quick)
+    run = slidemix.train(tmp_path / "features", table, out=tmp_path / "run", **quick)
     report = (run.path / "report.html").read_text()
     assert "at most 5 tiles" in report and "Reinhard" in report
     write_pyramid(tmp_path / "new.tiff", tissue(192, 256, seed=99), 0.5)

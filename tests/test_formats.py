@@ -17,6 +17,7 @@ from slidemix.runs.reviews import Reviews
 from slidemix.runs.run import SavedRun
 
 from generated import read_features
+from quick import without_reports
 
 pytestmark = pytest.mark.usefixtures("no_figures")
 
@@ -34,9 +35,12 @@ def written(request, tmp_path):
 @pytest.mark.parametrize("name", ["run", "tuned"])
 def test_a_run_predicts_the_same_and_writes_its_report(written, name):
     run = slidemix.load(written / name)
-    new = slidemix.predict(run, written / "run" / "features", out=written / "new")
+    new = slidemix.predict(run, written / "run" / "features", out=written / "new", pages=False)
     now, then = pd.read_csv(new.path / "predictions.csv"), predictions_in(written / f"{name}-predicts.csv")
     pd.testing.assert_frame_equal(now[then.columns], then, atol=1e-4)
+    with without_reports():  # a case's page takes long to draw, so one stands for all
+        one = slidemix.predict(run, written / "run" / "features" / "s0-1.h5", out=written / "one")
+    assert (one.path / "case-pages" / "s0-1.html").exists()
     assert len(run.predictions) == run.metrics["targets"]["diagnosis"]["cases"] == len(then)
     assert "each predicted by models that never saw" in slidemix.report(run).read_text()
 

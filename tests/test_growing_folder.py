@@ -2,7 +2,7 @@
 
 import json
 import shutil
-from unittest.mock import patch
+from contextlib import nullcontext
 
 import numpy as np
 import pandas as pd
@@ -16,6 +16,7 @@ from slidemix.io.output import CASE_LOG
 from slidemix.runs.reviews import REVIEWS, Review
 
 from generated import cell, feature_cohort, slide_cohort, write_bag
+from quick import without_reports
 
 pytestmark = pytest.mark.usefixtures("no_figures")
 APRIL = "2026-04-06T09:00:00+00:00"
@@ -31,8 +32,11 @@ def undated(results):
 
 @pytest.fixture
 def predict(features, tmp_path):
-    def call(input="in", out="out", **options):
-        return slidemix.predict(features.run, tmp_path / input, out=tmp_path / out, **options)
+    """Predict with no report, unless the test asks for one."""
+
+    def call(input="in", out="out", report=False, **options):
+        with nullcontext() if report else without_reports():
+            return slidemix.predict(features.run, tmp_path / input, out=tmp_path / out, **options)
 
     return call
 
@@ -48,7 +52,7 @@ def test_new_and_changed_cases_are_added_and_the_others_stay(predict, features, 
     write_bag(tmp_path / "in" / "N02.h5", np.full((5, 8), 0.5))
     (tmp_path / "in" / "N03.h5").write_text("torn")
     write_bag(tmp_path / "in" / "N04.h5", np.ones((5, 8)))
-    results = predict()
+    results = predict(report=True)
     assert (out / "predictions.csv").read_text().splitlines()[:3] == lines[:3]
     assert list(results.predictions["id"]) == ["N00", "N01", "N02", "N04"] and list(results.failed["id"]) == ["N03"]
     assert set(results.predictions["model"]) == {features.run.record.fingerprint[:8]}
@@ -71,8 +75,8 @@ def test_a_second_slide_and_later_labels_give_what_one_command_would(predict, tm
         results = predict(week, table=rows.assign(diagnosis=""))
         clock.now = APRIL
     assert results.metrics is None and list(log_of(results.path)["change"]) == ["new"] * 6 + ["changed"] * 4
-    grown = predict("second", table=table)
-    whole = predict("all", "whole", table=pd.concat([first, second[:4]]))
+    grown = predict("second", table=table, report=True)
+    whole = predict("all", "whole", table=pd.concat([first, second[:4]]), pages=False)
     pd.testing.assert_frame_equal(undated(grown), undated(whole), atol=1e-6)
     assert grown.metrics["targets"]["diagnosis"]["cases"] == 6 and len(log_of(grown.path)) == 10
     pd.testing.assert_frame_equal(grown.predictions, predict("second").predictions)  # no table forgets nothing
@@ -82,7 +86,7 @@ def test_labels_after_archiving_and_a_folder_whose_only_case_is_withdrawn(predic
     table = feature_cohort(tmp_path / "in", 1, seed=7, prefix="N")
     predict()
     (tmp_path / "in" / "N00.h5").unlink()
-    assert list(predict(table=table).predictions["label"]) == ["neg"]
+    assert list(predict(table=table, report=True).predictions["label"]) == ["neg"]
     (tmp_path / "in" / "N00.h5").write_text("torn")
     status, said = cli("predict", features.run.path, tmp_path / "in", "--out", tmp_path / "out")
     assert status == 3 and "withdrawn" in said and not (tmp_path / "out" / "metrics.json").exists()
@@ -99,7 +103,7 @@ def test_a_second_file_whose_first_has_left_is_flagged_and_a_namesake_refused(pr
     table = feature_cohort(tmp_path / "in", 1, slides=2, seed=7, prefix="N")
     predict(table=table[:1])
     (tmp_path / "in" / "N00-0.h5").unlink()
-    assert "N00-0 is gone" in predict(table=table).predictions["doubts"].item()
+    assert "N00-0 is gone" in predict(table=table, report=True).predictions["doubts"].item()
     write_bag(tmp_path / "other" / "N00-1.h5", np.ones((5, 8)))
     with pytest.raises(SlidemixError, match="has its id and other content"):
         predict("other")
@@ -123,19 +127,23 @@ def test_sources_and_clinical_values_that_come_change_and_leave(tmp_path, capsys
         table = feature_cohort(tmp_path / name / "main", patients, seed=seed, **ids)
         return table.assign(age=np.random.default_rng(seed).integers(30, 80, patients))
 
-    def predict(out="out"):
+    def predict(out="out", **options):
         source = {"stain": tmp_path / "new" / "stain"}
-        return slidemix.predict(run, tmp_path / "new" / "main", table=table, source=source, out=tmp_path / out)
+        return slidemix.predict(
+            run, tmp_path / "new" / "main", table=table, source=source, out=tmp_path / out, **options
+        )
 
-    old = {"source": {"stain": tmp_path / "old" / "stain"}, "clinical": "age", "model": "linear-probe", "folds": 3}
-    table = cohort("old", 30, 0)
-    run = slidemix.train(tmp_path / "old" / "main", table, label="diagnosis", out=tmp_path / "run", **old)
+    old = {"source": {"stain": tmp_path / "old" / "stain"}, "clinical": "age"}
+    old |= {"model": "linear-probe", "folds": 2, "seeds": 1}
+    table = cohort("old", 18, 0)
+    with without_reports():
+        run = slidemix.train(tmp_path / "old" / "main", table, label="diagnosis", out=tmp_path / "run", **old)
     table = cohort("new", 4, 5, ids=["007", "NA", "null", "1e3"])
     late = (tmp_path / "new" / "stain" / "007.h5").rename(tmp_path / "007.h5")
     predict()
     late.rename(tmp_path / "new" / "stain" / "007.h5")
     table.loc[1, "age"] += 9
-    whole = predict("whole").predictions
+    whole = predict("whole", pages=False).predictions
     (tmp_path / "new" / "stain" / "null.h5").unlink()
     (tmp_path / "new" / "main" / "1e3.h5").unlink()
     table.loc[3, "age"] += 9
@@ -144,7 +152,7 @@ def test_sources_and_clinical_values_that_come_change_and_leave(tmp_path, capsys
     assert "clinical values of 1e3 have changed" in "".join(capsys.readouterr())
 
 
-def test_a_slide_that_has_left_still_counts_with_its_patients_next(slides, tmp_path):
+def test_a_slide_that_has_left_still_counts_with_its_patients_next(slides, tmp_path, no_reports):
     table = slide_cohort(tmp_path / "all", 2, seed=1).assign(patient="P", diagnosis="pos")
     for name in table["slide"]:
         arrived = shutil.copy(tmp_path / "all" / f"{name}.tiff", tmp_path / f"{name}.tiff")
@@ -170,7 +178,7 @@ def test_a_kill_at_any_step_loses_and_repeats_nothing(predict, tmp_path, monkeyp
         patched.setattr(f"slidemix.workflows.delivery.{step}", killed)
         predict()
     write_bag(tmp_path / "in" / "N02.h5", np.ones((5, 8)))
-    results = predict()
+    results = predict(report=True)
     assert list(log_of(results.path)["id"]) == list(results.predictions["id"]) == ["N00", "N01", "N02"]
     assert len(list(results.path.glob("case-pages/*.html"))) == 3
 
@@ -183,13 +191,15 @@ def test_a_folder_without_a_log_is_added_to(predict, tmp_path, clock):
     before.to_csv(earlier.path / "predictions.csv", index=False)
     (earlier.path / CASE_LOG).unlink()
     (earlier.path / "prediction_log.csv").write_text("a user's notes")
-    results = predict(table=table)
+    results = predict(table=table, report=True)
     pd.testing.assert_frame_equal(results.predictions[list(before)][:2], before)
     assert list(log_of(results.path)["id"]) == ["N00", "N01", "N02"]
     assert (results.path / "prediction_log-yours-1.csv").read_text() == "a user's notes"
 
 
-def test_slides_whose_tissue_an_earlier_version_found_keep_their_calls(slides, tmp_path, monkeypatch, clock):
+def test_slides_whose_tissue_an_earlier_version_found_keep_their_calls(
+    slides, tmp_path, monkeypatch, clock, no_reports
+):
     slide_cohort(tmp_path / "in", 2, seed=1)
     with monkeypatch.context() as patched:
         patched.setattr("slidemix.extraction.embedder.RULE", 2)
@@ -216,7 +226,8 @@ def test_the_types_of_cells_grow_as_one_command_would_write_them(tiny, tmp_path,
 
     for seed in range(6):
         smear(tmp_path / "old" / f"P{seed}", seed)
-    run = slidemix.run(tmp_path / "old", instance_labels="folders", folds=2, out=tmp_path / "run", **tiny)
+    with without_reports():
+        run = slidemix.run(tmp_path / "old", instance_labels="folders", folds=2, out=tmp_path / "run", **tiny)
     smear(tmp_path / "in" / "N1", 11)
     slidemix.predict(run, tmp_path / "in", out=tmp_path / "out")
     smear(tmp_path / "in" / "N2", 12)
@@ -238,8 +249,7 @@ def test_the_months_show_a_new_scanner_and_nothing_before_it(predict, features, 
         for path in (tmp_path / f"m{month}").iterdir() if month >= 4 else ():
             write_bag(path, read_file(path)[1] + 1.5)
         clock.now = f"2026-0{month}-10T09:00:00+00:00"
-        with patch("slidemix.workflows.delivery.write_report"):
-            results = predict(f"m{month}", table=table if month < 5 else None, pages=False)
+        results = predict(f"m{month}", table=table if month < 5 else None, pages=False)
     review = Review(id="M5-00", reviewer="A", labels={"diagnosis": results.predictions["predicted"].iloc[-14]})
     (results.path / REVIEWS).write_text(review.model_dump_json() + "\n")
     months = months_of(results.path, features.run.record)

@@ -15,7 +15,7 @@ from slidemix.io.features.reading import read_file
 
 from generated import cell
 
-pytestmark = pytest.mark.usefixtures("no_figures")
+pytestmark = pytest.mark.usefixtures("no_figures", "no_reports")
 
 X = np.random.default_rng(0).normal(size=(10, 8)).astype(np.float32)
 TILES = pd.DataFrame(X).add_prefix("f")

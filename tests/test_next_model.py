@@ -1,6 +1,7 @@
 """--previous and --corrections, on generated features."""
 
 import shutil
+from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -22,6 +23,7 @@ from slidemix.training.succession.changes import paired_figures
 from slidemix.viewer.listed import cases_of_run
 
 from generated import feature_cohort, read_features, study_of_features, write_bag
+from quick import without_reports
 
 pytestmark = pytest.mark.usefixtures("no_figures")
 
@@ -41,11 +43,19 @@ def outcomes(run):
 
 @pytest.fixture(scope="module")
 def first(tmp_path_factory):
-    """A run on the first 36 of 48 patients."""
+    """A run on the first 36 of 48 patients, and its predictions for all of them."""
     folder = tmp_path_factory.mktemp("weeks")
     table = feature_cohort(folder / "features", 48).drop(columns="fold")
-    run = slidemix.train(folder / "features", table[:36], out=folder / "first", folds=3, seeds=2, **PROBE)
-    return SimpleNamespace(features=folder / "features", table=table, run=run)
+    with without_reports():
+        run = slidemix.train(folder / "features", table[:36], out=folder / "first", folds=3, seeds=2, **PROBE)
+        predicted = slidemix.predict(run, folder / "features", out=folder / "new", pages=False)
+    return SimpleNamespace(features=folder / "features", table=table, run=run, predicted=predicted)
+
+
+@pytest.fixture
+def new(first, tmp_path):
+    """A copy of the first run's predictions for everyone, to be reviewed."""
+    return replace(first.predicted, path=shutil.copytree(first.predicted.path, tmp_path / "new"))
 
 
 @pytest.fixture
@@ -61,9 +71,8 @@ def test_the_same_cohort_gives_the_same_model(first, tmp_path):
     assert run.changed_calls.empty and run.label_changes.empty
 
 
-def test_reviews_are_applied_listed_and_remembered(first, reviewed, tmp_path, cli):
+def test_reviews_are_applied_listed_and_remembered(first, reviewed, new, tmp_path, cli):
     table, file = first.table[:46].copy(), tmp_path / "labels.csv"
-    new = slidemix.predict(first.run, first.features, out=tmp_path / "new")
     review(reviewed, "P00", "=A", "pos")
     review(reviewed, "P01", "A", "neg"), review(reviewed, "P01", "B", "pos")
     review(reviewed, "P02", "A", "pos", verdict="disagree"), review(reviewed, "P02", "B", verdict="agree")
@@ -115,7 +124,8 @@ def test_reviews_are_applied_listed_and_remembered(first, reviewed, tmp_path, cl
 
     # A week later the table has taken up one review, and the folders are not given again.
     table.loc[0, "diagnosis"] = "pos"
-    third = slidemix.train(first.features, table, previous=second, out=tmp_path / "third", **PROBE)
+    with without_reports():
+        third = slidemix.train(first.features, table, previous=second, out=tmp_path / "third", **PROBE)
     expected = outcomes(second) | {"P00": ("neg", "pos", "changed in the table")}
     assert outcomes(third) == {id: row for id, row in expected.items() if id not in ("P07", "P40")}
     assert Changes.load(third.path).under_originals == changes.under_originals
@@ -125,7 +135,7 @@ def following(first, table, out, **options):
     return slidemix.train(options.pop("features", first.features), table, out=out, **PROBE | options)
 
 
-def test_a_package_that_gives_a_patient_away_beside_an_earlier_one_is_refused(first, tmp_path, cli):
+def test_a_package_that_gives_a_patient_away_beside_an_earlier_one_is_refused(first, tmp_path, cli, no_reports):
     def centre(run, **options):
         path = slidemix.package(run, out=tmp_path / f"{run.path.name}.slidemix", **options)
         return slidemix.load(path).detectors[0].centre
@@ -151,8 +161,7 @@ def test_a_package_that_gives_a_patient_away_beside_an_earlier_one_is_refused(fi
         centre(following(first, table, tmp_path / "corrected", previous=grown, features=tmp_path / "more"))
 
 
-def test_reviews_outlive_their_folder_and_add_no_class(first, tmp_path):
-    new = slidemix.predict(first.run, first.features, out=tmp_path / "new")
+def test_reviews_outlive_their_folder_and_add_no_class(first, new, tmp_path):
     review(new, "P47", "A", "pos", time="1"), review(new, "P46", "A", "unclear")
     review(new, "P01", "A", "pos")  # which the table has always said
     second = following(first, first.table[:46], tmp_path / "second", previous=first.run, corrections=new)
@@ -166,14 +175,14 @@ def test_reviews_outlive_their_folder_and_add_no_class(first, tmp_path):
     assert "P47 (none to pos)" not in str(slidemix.check(first.features, first.table[:46], **options))
 
 
-def test_a_correction_waits_for_a_patient_who_is_away(first, reviewed, tmp_path):
+def test_a_correction_waits_for_a_patient_who_is_away(first, reviewed, tmp_path, no_reports):
     review(reviewed, "P00", "A", "pos")
     away = following(first, first.table[1:36], tmp_path / "away", previous=reviewed, corrections=reviewed)
     assert "P00" not in set(away.predictions["id"])
     assert "P00 (neg to pos)" in str(slidemix.check(first.features, first.table[:36], previous=away, **PROBE))
 
 
-def test_an_id_that_has_passed_to_another_patient_misleads_nothing(first, reviewed, tmp_path):
+def test_an_id_that_has_passed_to_another_patient_misleads_nothing(first, reviewed, tmp_path, no_reports):
     then = first.run.predictions[["id", "label", "fold"]].drop_duplicates(["label", "fold"]).sort_values("fold")
     a, b = then["id"][:2]  # of one fold, and of two classes
     features, swap = shutil.copytree(first.features, tmp_path / "features"), {a: b, b: a}
@@ -209,16 +218,14 @@ def test_only_agreed_reviews_of_the_present_label_change_it(table, proposals, la
     assert (correction.label, correction.outcome) == (label, outcome)
 
 
-def test_a_file_of_an_unknown_patient_does_not_join(first, tmp_path):
-    new = slidemix.predict(first.run, first.features, out=tmp_path / "new")
+def test_a_file_of_an_unknown_patient_does_not_join(first, new):
     review(new, "P47", "A", "pos")
     table = first.table[:46].assign(patient=lambda table: "patient " + table["patient"])
     checked = slidemix.check(first.features, table, corrections=new, **PROBE)
     assert "needs a row that names its patient: P47" in str(checked) and not checked.refusals
 
 
-def test_a_reviewed_file_without_a_row_meets_no_condition(first, tmp_path):
-    new = slidemix.predict(first.run, first.features, out=tmp_path / "new", pages=False)
+def test_a_reviewed_file_without_a_row_meets_no_condition(first, new):
     review(new, "P47", "A", "pos")
     table = first.table[:46].assign(year=lambda table: 2000 + table.index)
     for chosen in ({}, {"where": "year<2040"}, {"external": "year>=2040"}):
@@ -229,7 +236,8 @@ def test_a_reviewed_file_without_a_row_meets_no_condition(first, tmp_path):
 def test_a_planted_gain_is_found_and_copies_never_meet_a_model_that_saw_them(first, tmp_path):
     features, table = shutil.copytree(first.features, tmp_path / "features"), first.table
     shuffled = table[:36].assign(diagnosis=["neg", "neg", "pos", "pos"] * 9)  # nothing to learn
-    blind = slidemix.train(features, shuffled, out=tmp_path / "blind", folds=3, seeds=1, **PROBE)
+    with without_reports():
+        blind = slidemix.train(features, shuffled, out=tmp_path / "blind", folds=3, seeds=1, **PROBE)
     (features / "P00.h5").rename(features / "renamed.h5")
     write_bag(features / "copy.h5", read_features(features / "P01.h5"))
     added = pd.DataFrame({"slide": ["renamed", "copy"], "patient": ["renamed", "copy"], "diagnosis": ["neg", "pos"]})
@@ -273,7 +281,8 @@ def test_other_features_leave_only_the_earlier_patients_to_compare(first, tmp_pa
 def test_a_changed_number_is_scored_both_ways(first, tmp_path, task):
     table = first.table.assign(y=np.random.default_rng(0).uniform(5, 50, 48).round(1), died=[1, 1, 0] * 16)
     options = {"label": "y", "task": task, "model": "linear-probe"} | ({"event": "died"} if task == "survival" else {})
-    earlier = slidemix.train(first.features, table[:36], out=tmp_path / "a", folds=2, seeds=1, repeats=2, **options)
+    with without_reports():
+        earlier = slidemix.train(first.features, table[:36], out=tmp_path / "a", folds=2, seeds=1, repeats=2, **options)
     original, table.loc[0, "y"] = table["y"][0], 60
     run = slidemix.train(first.features, table, previous=earlier, out=tmp_path / "b", **options)
     changes = Changes.load(run.path)
@@ -291,7 +300,8 @@ def test_the_types_of_instances_are_corrected_too(first, tmp_path):
         [(id, f"{id}#{row}", "odd" if row < 2 else "plain") for id in positive for row in range(5)],
         columns=["id", "name", "label"],
     )
-    earlier = slidemix.train(first.features, first.table[:12], instance_labels=types, folds=2, out=tmp_path / "a")
+    with without_reports():
+        earlier = slidemix.train(first.features, first.table[:12], instance_labels=types, folds=2, out=tmp_path / "a")
     shown = cases_of_run(SavedRun.load(earlier.path))
     for id, row, label in (("P01", 0, "plain"), ("P00", 1, "plain"), ("P01", 99, "odd")):
         review(earlier, id, "A", label, TYPE, file=id, instance=f"{id}#{row}", content=shown[id].content)
@@ -317,7 +327,8 @@ def test_the_types_of_instances_are_corrected_too(first, tmp_path):
 
     rescanned = shutil.copytree(first.features, tmp_path / "rescanned")
     write_bag(rescanned / "P00.h5", np.random.default_rng(0).normal(size=(6, 8)))
-    later = slidemix.train(rescanned, first.table[:14], instance_labels=types, previous=run, out=tmp_path / "c")
+    with without_reports():
+        later = slidemix.train(rescanned, first.table[:14], instance_labels=types, previous=run, out=tmp_path / "c")
     assert later.label_changes.set_index("instance")["outcome"][["P00#1", "P01#0"]].tolist() == [
         "the case's files have changed since the review",
         "corrected by review",
@@ -333,7 +344,8 @@ def test_patients_whom_no_split_named_are_new_to_the_next_run(first, tmp_path):
         )
         return tmp_path / "splits_0.csv"
 
-    earlier = slidemix.train(first.features, first.table, splits=split(36), seeds=1, out=tmp_path / "a", **PROBE)
+    with without_reports():
+        earlier = slidemix.train(first.features, first.table, splits=split(36), seeds=1, out=tmp_path / "a", **PROBE)
     run = slidemix.train(first.features, first.table, splits=split(45), previous=earlier, out=tmp_path / "b", **PROBE)
     changes = Changes.load(run.path).previous
     assert (changes.kept, changes.new, changes.beside[0].new_cases, changes.notes) == (36, 9, 3, [])

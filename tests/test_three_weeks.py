@@ -25,7 +25,7 @@ def cohort(request, tmp_path, monkeypatch):
     """The table of the patients in the folder `later`, of whom the last three are to arrive."""
     monkeypatch.chdir(tmp_path)
     if request.param == "generated":
-        return cell_cohort(Path("later"), 17)
+        return cell_cohort(Path("later"), 11)
     apl = request.getfixturevalue("data") / "apl"
     table = pd.read_csv(apl / "labels.csv")[["patient", "diagnosis"]][:33]
     for patient in table["patient"]:

@@ -26,7 +26,7 @@ pytestmark = pytest.mark.usefixtures("no_figures")
 
 
 @pytest.fixture
-def watching(tmp_path, monkeypatch):
+def watching(tmp_path, monkeypatch, no_reports):
     """Run a script against a watch of `in`. It is given a function that lets some seconds pass and returns the log."""
     (tmp_path / "in").mkdir()
     clock = SimpleNamespace(now=0.0)
