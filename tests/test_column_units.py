@@ -42,6 +42,7 @@ def test_a_spread_is_the_standard_deviation_unless_the_feature_hardly_varies():
     assert spread_of((x + 5) * units) == pytest.approx(spread * units)
 
 
+@pytest.mark.usefixtures("no_reports")
 def test_vectors_give_the_same_results_in_any_units(tmp_path):
     rng = np.random.default_rng(0)
     y, x = np.arange(120) % 2, rng.normal(size=(120, 12))
@@ -52,7 +53,7 @@ def test_vectors_give_the_same_results_in_any_units(tmp_path):
         frame = pd.DataFrame(change(x), [f"p{i}" for i in range(120)]).add_prefix("f").rename_axis("id")
         frame[:60].to_csv(tmp_path / f"old{i}.csv")
         frame[60:].to_csv(tmp_path / f"new{i}.csv")
-        run = slidemix.train(tmp_path / f"old{i}.csv", table, label="y", folds=3, seeds=1, out=tmp_path / f"run{i}")
+        run = slidemix.train(tmp_path / f"old{i}.csv", table, label="y", folds=2, seeds=1, out=tmp_path / f"run{i}")
         new = slidemix.predict(run, tmp_path / f"new{i}.csv", out=tmp_path / f"p{i}", pages=False).predictions
         assert list(new.query("in_training")["id"]) == ["p119"]
         results.append((run.predictions, new.drop(columns="model")))

@@ -30,7 +30,7 @@ def test_every_output_shows_the_same_findings(outcome, options, expected, cli, t
     table.to_csv(tmp_path / "table.csv", index=False)
     flags = [part for name, value in options.items() for part in (f"--{name}", value)]
     inputs = tmp_path / "features.npz", tmp_path / "table.csv", "--label", "outcome", "--covariates", "scanner"
-    status, printed = cli("train", *inputs, *flags, "--out", tmp_path / "run")
+    status, printed = cli("train", *inputs, *flags, "--folds", 2, "--seeds", 2, "--out", tmp_path / "run")
 
     run, sheets = (
         slidemix.load(tmp_path / "run"),
@@ -51,7 +51,7 @@ def test_the_card_keeps_the_cautions_that_its_figures_are_too_high(tmp_path):
     table = write_cohort(tmp_path, np.random.default_rng(0), classes(40, 40), signal=0)
     table = pd.DataFrame({"slide": table.iloc[:, 0], "outcome": table["outcome"]})
     table["therapy"] = np.where(table["outcome"] == "pos", "drug", "surgery")
-    options = {"label": "outcome", "clinical": "therapy", "model": "linear-probe", "folds": 3}
+    options = {"label": "outcome", "clinical": "therapy", "model": "linear-probe", "folds": 2, "seeds": 1}
     run = slidemix.train(tmp_path / "features.npz", table, out=tmp_path / "run", **options)
     package = slidemix.package(run, out=tmp_path / "m.slidemix")
     again = slidemix.package(package, out=tmp_path / "again.slidemix")

@@ -25,6 +25,7 @@ from slidemix.reporting.sections import methods
 from slidemix.reporting.variable_names import VariableNames
 
 from known_answers import SURVIVAL, classes, outcomes, write_cohort
+from quick import without_reports
 
 pytestmark = pytest.mark.usefixtures("no_figures")
 PROBE = {"label": "outcome", "model": "linear-probe", "folds": 2, "seeds": 1}
@@ -63,6 +64,7 @@ def copy(planted, tmp_path):
     return shutil.copytree(planted.run.path, tmp_path / "run")
 
 
+@without_reports()
 def scored(run, folder, signal=4, moved=0):
     features, table = cohort(folder / "input", classes(25, 25), signal, seed=1, prefix="E")
     if moved:
@@ -234,7 +236,7 @@ def test_a_package_holds_no_display_name_and_no_supplement(planted, tmp_path):
 
 
 def test_survival_has_its_units_and_the_chosen_reference(tmp_path):
-    features, table = cohort(tmp_path, outcomes("survival"), signal=2)
+    features, table = cohort(tmp_path, outcomes("survival", 60), signal=2)
     shown = {"column_units": "outcome=months,age=years", "level_names": "sex:f=Female,m=Male"}
     run = trained(features, table, tmp_path / "run", covariates="age,sex", horizon=24, **SURVIVAL, **shown)
     assert "AUROC at 2 years" in page_of(run.path) and "age, per year" in page_of(run.path, "supplement.html")

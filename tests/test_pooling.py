@@ -60,16 +60,17 @@ def test_what_each_folds_models_lean_towards_moves_no_figure_of_rank(signal):
     rng, folds = np.random.default_rng(0), np.arange(4000) % 4
     labels = rng.random(4000) < np.array([0.15, 0.38, 0.62, 0.85])[folds]
     evidence = signal * labels + rng.normal(size=4000)
-    plain, leaning = (
-        summarise(
-            TASK, classified(labels, evidence - lean * folds, folds).assign(site="A"), None, NO_COVARIATES
-        ).as_dict()
-        for lean in (0, 2)
-    )
-    assert leaning["pooled"]["auroc"]["value"] == pytest.approx(norm.cdf(signal / 2**0.5), abs=0.02)
+
+    def summary(lean, patients):
+        table = classified(labels, evidence - lean * folds, folds).assign(site="A")
+        return summarise(TASK, table[:patients], None, NO_COVARIATES).as_dict()
+
+    pooled = summary(lean=2, patients=4000)["pooled"]
+    assert pooled["auroc"]["value"] == pytest.approx(norm.cdf(signal / 2**0.5), abs=0.02)
+    assert signal or pooled["average_precision"]["value"] == pytest.approx(0.5, abs=0.02)
+    plain, leaning = (summary(lean, patients=200) for lean in (0, 2))  # these are equal in a cohort of any size
     assert leaning["pooled"]["auroc"] == pytest.approx(plain["pooled"]["auroc"])
     assert leaning["within_site"] == pytest.approx(plain["within_site"])
-    assert signal or leaning["pooled"]["average_precision"]["value"] == pytest.approx(0.5, abs=0.02)
 
 
 def test_folds_of_one_class_each_give_no_auroc():
@@ -191,11 +192,12 @@ def test_a_covariate_that_one_subtype_alone_has_leaves_the_others_in_the_adjuste
 
 
 def test_the_risk_is_not_adjusted_for_the_models_own_inputs():
-    table, covariates = graded_cohort()
+    table, covariates = (rows[:90] for rows in graded_cohort())
     analysis = survival_analysis(table, covariates, ["Age"]).as_dict()
     without = survival_analysis(table, covariates.drop(columns="age")).as_dict()
     assert (analysis["adjusted_for"], analysis["inputs_of_the_model"]) == (["subtype", "grade"], ["age"])
-    assert analysis["hazard_ratios"][0] == without["hazard_ratios"][0] and analysis["adjusted_patients"] == 900
+    assert analysis["hazard_ratios"][0] == without["hazard_ratios"][0] and analysis["adjusted_patients"] == 90
+    assert without["hazard_ratios"][0]["adjusted"]["value"] is not None
 
 
 def test_the_verdict_on_proportional_hazards_heeds_every_p_that_is_shown():

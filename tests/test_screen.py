@@ -56,10 +56,11 @@ def test_p_is_the_share_of_all_orders_within_sites_that_do_as_well(monkeypatch):
 @pytest.mark.parametrize("site_effect", [0, 2])
 def test_p_holds_its_level_on_rare_labels_that_at_most_follow_a_site_which_the_features_show(site_effect):
     rng, sites = np.random.default_rng(2), np.arange(150) // 30
-    matrix = ridge_on(rng.normal(size=(150, 6)) + 3 * rng.normal(size=(5, 6))[sites], np.arange(150) % 5)
+    ridge = ridge_on(rng.normal(size=(150, 6)) + 3 * rng.normal(size=(5, 6))[sites], np.arange(150) % 5)
     labels = [site_effect * rng.normal(size=5)[sites] + rng.normal(size=150) for _ in range(500)]
     labels = [(y > np.quantile(y, 0.9)).astype(float)[:, None] for y in labels]
-    p = np.array([shuffle_test(matrix.held_out(np.arange(150)), y, sites, 999, i).p for i, y in enumerate(labels)])
+    matrix = ridge.held_out(np.arange(150))
+    p = np.array([shuffle_test(matrix, y, sites, 999, i).p for i, y in enumerate(labels)])
     assert 0.025 < (p <= 0.05).mean() < 0.075
     assert (false_discovery_control(p) > 0.05).all()
 
