@@ -1,7 +1,7 @@
 """Whole studies of noise and of a planted signal. benchmarks/headlines.py runs hundreds of each."""
 
 import json
-from unittest.mock import patch
+import shutil
 
 import numpy as np
 import pandas as pd
@@ -14,6 +14,7 @@ from slidemix.reporting.cohorts import Report, ReportedCohort
 from slidemix.reporting.tasks.class_curves import ClassCurves
 
 from known_answers import SCENARIOS, SURVIVAL, claims, classes, outcomes, simulate, train, write_cohort
+from quick import without_reports
 from textbook import auroc_within_folds
 
 pytestmark = pytest.mark.usefixtures("no_figures")
@@ -37,9 +38,19 @@ def test_a_planted_signal_is_found_whatever_the_folds_hold(name, tmp_path):
     assert found["better than chance"] and found["value"] == pytest.approx(best, abs=0.08)
 
 
+@pytest.fixture(scope="module")
+def ordered(tmp_path_factory):
+    """The runs on noise with a test that mostly positives get, by scenario. Tests change only copies of them."""
+    return {name: train(SCENARIOS[name], tmp_path_factory.mktemp("ordered"), 0) for name in (SOURCE, MEASURED)}
+
+
+def copy_of(run, folder):
+    return slidemix.load(shutil.copytree(run.path, folder / "run"))
+
+
 @pytest.mark.parametrize(("name", "pattern"), [(SOURCE, "having stain"), (MEASURED, "having marker")])
-def test_having_an_input_moves_no_prediction_and_the_audit_names_it(name, pattern, tmp_path):
-    run = train(SCENARIOS[name], tmp_path, 0)
+def test_having_an_input_moves_no_prediction_and_the_audit_names_it(name, pattern, ordered, tmp_path):
+    run = copy_of(ordered[name], tmp_path)
     assert f"merely {pattern} predicts" in slidemix.report(run).read_text()
     assert run.metrics["targets"]["outcome"]["audit"][pattern]["auroc"]["value"] == pytest.approx(0.9, abs=0.06)
 
@@ -51,7 +62,8 @@ def test_having_an_input_moves_no_prediction_and_the_audit_names_it(name, patter
         given = {"source": {"stain": tmp_path / "new" / "stain.npz"}}
     new["marker"] = np.where(has, rng.normal(80, 10, 400).round(1), np.nan)
     features = tmp_path / "new" / "features.npz"
-    p = slidemix.predict(run, features, table=new, out=tmp_path / "out", pages=False, **given).predictions["p_pos"]
+    with without_reports():
+        p = slidemix.predict(run, features, table=new, out=tmp_path / "out", pages=False, **given).predictions["p_pos"]
     assert p[has].mean() == pytest.approx(p[~has].mean(), abs=0.015)
 
 
@@ -62,7 +74,7 @@ def test_a_case_without_a_strong_source_is_calibrated_or_flagged(lacking, tmp_pa
     stain = rng.normal(size=(200, 1, 16))
     stain[table["outcome"] == "pos", :, 0] += 3
     source = {"stain": dict(zip(table["patient"][lacking:], stain[lacking:], strict=True))}
-    with patch("slidemix.api.train.present"):
+    with without_reports():
         run = slidemix.train(tmp_path / "features.npz", table, label="outcome", source=source, out=tmp_path / "run")
     new = slidemix.Predictor(run).predict({f"N{i}": rng.normal(size=(1, 16)) for i in range(60)})
     if lacking:
@@ -85,17 +97,16 @@ def test_a_strong_source_that_is_missing_at_random_leaves_those_without_it_at_th
     stain[table["outcome"] == "pos", :, 0] += 3
     table["other"] = np.where(rng.random(200) < 0.1, None, rng.choice(["x", "y"], 200))
     options = {"source": {"stain": dict(zip(table["patient"][has], stain[has], strict=True))}, "seeds": 3, "folds": 3}
-    with patch("slidemix.api.train.present"):
+    with without_reports():
         run = slidemix.train(tmp_path / "features.npz", table, label=labels, out=tmp_path / "run", **options)
     new = slidemix.Predictor(run).predict({f"N{i}": rng.normal(size=(1, 16)) for i in range(60)})
     assert new.filter(like="p_pos").to_numpy().mean() == pytest.approx(0.2, abs=0.04)
 
 
-def test_clinical_data_are_refused_by_a_model_that_takes_none(tmp_path):
-    run = train(SCENARIOS["two classes, 60 patients"], tmp_path, 0)
-    ages = pd.DataFrame({"patient": ["P0000"], "age": [60]})
+def test_clinical_data_are_refused_by_a_model_that_takes_none(features, tmp_path):
+    ages = pd.DataFrame({"patient": ["P00"], "age": [60]})
     with pytest.raises(slidemix.SlidemixError, match="takes no clinical columns"):
-        slidemix.predict(run, tmp_path / "features.npz", clinical_table=ages, out=tmp_path / "out")
+        slidemix.predict(features.run, features.input, clinical_table=ages, out=tmp_path / "out")
 
 
 def test_a_recalibration_ranks_as_the_model_did(tmp_path):
@@ -142,8 +153,8 @@ def test_where_given_splits_overlap_each_prediction_is_ranked_in_its_own_fold(tm
     assert np.trapezoid(*drawn_roc(run)[::-1]) == pytest.approx(expected, abs=1e-6)
 
 
-def test_the_report_of_an_earlier_run_has_todays_figures(tmp_path):
-    run = train(SCENARIOS[SOURCE], tmp_path, 0, seeds=1)
+def test_the_report_of_an_earlier_run_has_todays_figures(ordered, tmp_path):
+    run = copy_of(ordered[SOURCE], tmp_path)
     today, earlier = run.metrics["targets"]["outcome"], run.metrics
     del earlier["targets"]["outcome"]["methods_version"]
     earlier["targets"]["outcome"]["pooled"]["auroc"]["value"] = 0.18
@@ -152,8 +163,8 @@ def test_the_report_of_an_earlier_run_has_todays_figures(tmp_path):
     assert again.keys() == today.keys() and again["pooled"]["auroc"] == pytest.approx(today["pooled"]["auroc"])
 
 
-def test_a_model_that_could_use_gaps_is_said_to(tmp_path):
-    run = train(SCENARIOS[MEASURED], tmp_path, 0, seeds=1)
+def test_a_model_that_could_use_gaps_is_said_to(ordered, tmp_path):
+    run = copy_of(ordered[MEASURED], tmp_path)
     assert "Train again" not in slidemix.report(run).read_text()
     record = json.loads((run.path / "run.json").read_text())
     del record["ignores_gaps"]

@@ -11,6 +11,7 @@ from slidemix import SlidemixError
 from slidemix.bags.sketches import directions, near_copies, sketch_of
 
 from generated import QUICK, feature_cohort, read_features, write_bag
+from quick import without_reports
 
 pytestmark = pytest.mark.usefixtures("no_figures")
 
@@ -71,6 +72,7 @@ def test_a_near_copy_stays_in_its_originals_fold_and_is_never_scored_as_new(tmp_
 
 
 @pytest.fixture(scope="module")
+@without_reports()
 def overlapping(tmp_path_factory):
     """A base that learned from the first 24 of 72 patients."""
     folder = tmp_path_factory.mktemp("overlapping")
@@ -79,6 +81,7 @@ def overlapping(tmp_path_factory):
     return folder / "f", table, slidemix.train(folder / "f", table[:24], out=folder / "base", **options), options
 
 
+@pytest.mark.usefixtures("no_reports")
 def test_tuning_stops_and_calibrates_only_on_patients_whom_its_base_never_saw(overlapping, tmp_path):
     folder, table, base, options = overlapping
     renamed = table.assign(patient="other " + table["patient"], split=["train"] * 60 + ["test"] * 12)

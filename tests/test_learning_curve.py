@@ -1,5 +1,6 @@
 """The learning curve, and the size of an external test."""
 
+import shutil
 from itertools import pairwise
 from types import SimpleNamespace
 
@@ -17,17 +18,16 @@ from slidemix.reporting.findings import findings_of
 from slidemix.reporting.sections.learning_curve import learning_curve
 from slidemix.tasks.classification import Classification
 from slidemix.training import learning_curve as curves
-from slidemix.workflows import presenting
 
 from generated import feature_cohort, study_of_features
+from quick import without_reports
 
 PROBE = {"model": "linear-probe", "folds": 2, "seeds": 1, "learning_curve": True}
 
 
 @pytest.fixture(autouse=True, scope="module")
 def quick():
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(presenting, "write_report", lambda folder: None)
+    with pytest.MonkeyPatch.context() as patch, without_reports():
         patch.setattr(sample_size, "SIZES", (20, 40, 80, 160, 320))
         patch.setattr(sample_size, "MAX_SETS", 4)
         yield
@@ -63,18 +63,19 @@ def test_the_curve_rises_for_a_planted_answer_and_not_for_noise(trained):
     assert plot.draw().axes[0].lines[0].get_ydata().tolist() == pytest.approx(curve.loc["size", "value"].tolist())
 
 
-def test_it_resumes_and_goes_with_its_run(trained, monkeypatch, capsys):
-    path = trained.run.path / "learning_curve.csv"
+def test_it_resumes_and_goes_with_its_run(trained, tmp_path, monkeypatch, capsys):
+    out = shutil.copytree(trained.run.path, tmp_path / "run")
+    path = out / "learning_curve.csv"
     whole = path.read_text()
     path.unlink()
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
         patch.setattr(curves, "_held_out", lambda *_: 1 / 0)
-        trained.train()
+        trained.train(out=out)
     capsys.readouterr()
-    trained.train()
+    trained.train(out=out)
     assert "Training 0 models; 6 are done" in capsys.readouterr().err
-    assert path.read_text() == whole and not (trained.run.path / curves.UNFINISHED).exists()
-    trained.train(learning_curve=False, label="noise", task="classification", overwrite=True)
+    assert path.read_text() == whole and not (out / curves.UNFINISHED).exists()
+    trained.train(out=out, learning_curve=False, label="noise", task="classification", overwrite=True)
     assert not path.exists()
 
 

@@ -75,6 +75,7 @@ def test_all_together_beat_each_input_and_the_gains_are_paired(data):
     assert "Adding the images changes it by +" in page and "CD8 alone" in page and "gives" not in str(summary["inputs"])
 
 
+@pytest.mark.usefixtures("no_reports")
 def test_nothing_of_a_test_fold_reaches_its_models(data, tmp_path):
     table, second, tested = data.table.copy(), data.second.copy(), data.table["fold"] == 0
     table.loc[tested, "y"] = 1 - table.loc[tested, "y"]

@@ -16,6 +16,7 @@ from slidemix.tasks.config import TaskConfig
 from slidemix.tasks.targets import Tasks
 
 from generated import write_bag
+from quick import without_reports
 
 pytestmark = pytest.mark.usefixtures("no_figures")
 
@@ -37,7 +38,8 @@ def hospital(folder, patients, offset, seed):
 def study(tmp_path_factory):
     folder = tmp_path_factory.mktemp("hospitals")
     home, local = hospital(folder / "home", 90, 0, 0), hospital(folder / "local", 60, 2.5, 1)
-    run = slidemix.train(*home, label="diagnosis", out=folder / "run", **PROBE)
+    with without_reports():
+        run = slidemix.train(*home, label="diagnosis", out=folder / "run", **PROBE)
     package = slidemix.package(run, out=folder / "model.slidemix")
     return run, package, home, local, slidemix.calibrate(package, *local, out=folder / "calibrated")
 
@@ -70,6 +72,7 @@ def test_the_figures_from_before_are_predicts_and_those_from_after_are_better(st
     assert "Before and after" in (calibrated.path / "report.html").read_text()
 
 
+@pytest.mark.usefixtures("no_reports")
 def test_a_patients_own_label_does_not_reach_their_cross_validated_prediction(study, tmp_path, monkeypatch):
     _, package, _, (features, table), _ = study
     monkeypatch.setattr(
@@ -86,10 +89,11 @@ def test_a_patients_own_label_does_not_reach_their_cross_validated_prediction(st
 def test_the_folder_and_its_package_serve_as_the_model(study, tmp_path):
     run, package, _, (local, _), calibrated = study
     features, table = hospital(tmp_path / "later", 60, 2.5, 2)
-    old, by_folder, by_file = (
-        slidemix.predict(model, features, table=table, out=tmp_path / str(i), pages=False)
-        for i, model in enumerate((package, calibrated.path, calibrated.path / "model.slidemix"))
-    )
+    with without_reports():
+        old, by_folder, by_file = (
+            slidemix.predict(model, features, table=table, out=tmp_path / str(i), pages=False)
+            for i, model in enumerate((package, calibrated.path, calibrated.path / "model.slidemix"))
+        )
     assert by_folder.predictions.equals(by_file.predictions)
     assert brier(by_folder.predictions) < brier(old.predictions) / 2
     assert list(by_folder.predictions["p_pos"].rank()) == list(old.predictions["p_pos"].rank())

@@ -27,6 +27,7 @@ from slidemix.tasks.classification import Classification
 from slidemix.tasks.task import Calibration
 
 from known_subgroups import STUDIES, cohort, simulate_subgroups, verdicts
+from quick import without_reports
 from simulated import as_targets, table_of
 
 TASK = Classification(label="y", classes=["a", "b"], positive="b")
@@ -125,8 +126,7 @@ def study(tmp_path_factory):
     for path, rows in ((ours, slice(240)), (theirs, slice(240, n))):
         np.savez(path, **dict(zip(table["slide"][rows], vectors[rows], strict=True)))
     options = {"label": "months", "event": "died", "task": "survival", "model": "linear-probe", "folds": 2}
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("slidemix.reporting.report.blocks_of", lambda _: [])
+    with without_reports():
         run = slidemix.train(ours, table[:240], out=folder / "run", covariates="subtype,age", **options)
         other = slidemix.predict(run, theirs, table=table[240:], out=folder / "Elsewhere", pages=False)
 

@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+from blank_figures import blank_figures
 from scipy import stats
 from scipy.optimize import minimize
 from statsmodels.duration.hazard_regression import PHReg
@@ -22,6 +23,7 @@ from slidemix.tasks.survival import Survival
 from slidemix.tasks.survival_curves import fit_curve, survival_at
 
 from generated import write_bag
+from quick import without_reports
 from simulated import as_targets, survivors, table_of
 
 TASK = Survival(label="months", event="died")
@@ -151,6 +153,7 @@ def test_risk_groups_are_cut_on_training_patients_and_not_on_the_new_ones():
 
 
 @pytest.fixture(scope="module")
+@without_reports()
 def study(tmp_path_factory):
     folder, rng = tmp_path_factory.mktemp("survival"), np.random.default_rng(0)
     x = rng.normal(size=90)
@@ -172,7 +175,8 @@ def test_a_survival_study_from_table_to_joint_report(study, cli):
     assert summary["pooled"]["auroc_at_12"]["low"] > 0.6
     table.to_csv(folder / "t.csv", index=False)
     options = ["--table", folder / "t.csv", "--horizon", "24", "--horizon", "6", "--risk-groups", "3"]
-    status, said = cli("predict", run.path, folder / "new", "--out", folder / "scored", *options)
+    with blank_figures():  # the joint report renders this cohort's figures too
+        status, said = cli("predict", run.path, folder / "new", "--out", folder / "scored", *options)
     assert status == 0 and "AUROC at 2 years" in said and "adjusted for age" in said, said
     new = pd.read_csv(folder / "scored" / "predictions.csv").sort_values("risk")
     assert new["risk_group"].unique().tolist() == ["low", "intermediate", "high"]

@@ -18,7 +18,7 @@ from slidemix.learners.neural.trainer import WeightAverage
 from slidemix.settings.commands import resolve
 
 from generated import QUICK, feature_cohort, network, read_features, write_bag
-from quick import for_model
+from quick import for_model, without_reports
 from textbook import auroc_within_folds
 
 pytestmark = pytest.mark.usefixtures("no_figures")
@@ -46,6 +46,7 @@ def test_metrics_follow_from_predictions(features):
     assert np.mean(per_fold) > 0.9
 
 
+@pytest.mark.usefixtures("no_reports")
 def test_flipping_a_test_folds_labels_changes_none_of_its_predictions(features, tmp_path):
     table = features.table.copy()
     table.loc[table["fold"] == 1, "diagnosis"] = table["diagnosis"].map({"neg": "pos", "pos": "neg"})
@@ -83,7 +84,8 @@ def test_random_labels_score_at_chance_with_several_slides_per_patient(tmp_path,
             write_bag(tmp_path / "f" / f"{patient}-{slide}.h5", signature + rng.normal(size=(3, 48)))
             rows.append({"slide": f"{patient}-{slide}", "case_id": f"c{patient}", "diagnosis": label})
     options = {"unit": unit, "model": "abmil", "width": 64}
-    honest = train(tmp_path / "f", pd.DataFrame(rows), tmp_path / "run", **options)
+    with without_reports():
+        honest = train(tmp_path / "f", pd.DataFrame(rows), tmp_path / "run", **options)
     assert figures(honest)["pooled"]["auroc"]["value"] == pytest.approx(0.5, abs=0.15)
     if unit == "slide":
         leaky = train(tmp_path / "f", pd.DataFrame(rows).drop(columns="case_id"), tmp_path / "leaky", **options)
@@ -91,6 +93,7 @@ def test_random_labels_score_at_chance_with_several_slides_per_patient(tmp_path,
         assert "no patient column" in (leaky.path / "report.html").read_text()
 
 
+@pytest.mark.usefixtures("no_reports")
 def test_the_same_seed_gives_the_same_file_from_a_reordered_workbook(features, tmp_path):
     features.table[::-1].rename(columns=str.upper).to_excel(tmp_path / "t.xlsx", index=False, startrow=2)
     again = train(features.input, tmp_path / "t.xlsx", tmp_path / "again", seeds=2, fold_column="fold")
@@ -112,7 +115,8 @@ def test_a_fixed_test_set_gets_the_ensemble_and_each_folds_figure(features, tmp_
     table = features.table.assign(split=np.where(features.table["fold"] == 0, "test", "train"))
     run = train(features.input, table, tmp_path / "run", split_column="split", recipe="moa-paper")
     assert set(run.predictions["fold"]) == {"test"} and [fold["cases"] for fold in figures(run)["folds"]] == [12] * 3
-    again = slidemix.predict(run, features.input, table=table, out=tmp_path / "p")
+    with without_reports():
+        again = slidemix.predict(run, features.input, table=table, out=tmp_path / "p")
     assert again.predictions.query("~in_training")["p_pos"].to_numpy() == pytest.approx(
         run.predictions["p_pos"], abs=1e-5
     )
@@ -182,7 +186,8 @@ def test_tile_order_in_a_file_cannot_change_transmils_answer(features, tmp_path)
     write_bag(tmp_path / "new" / "a.h5", bag, coords)
     write_bag(tmp_path / "new" / "b.h5", bag[::-1], coords[::-1])
     write_bag(tmp_path / "new" / "c.h5", bag[::-1], coords)
-    a, b, c = slidemix.predict(run, tmp_path / "new", out=tmp_path / "p").predictions["p_pos"]
+    with without_reports():
+        a, b, c = slidemix.predict(run, tmp_path / "new", out=tmp_path / "p", pages=False).predictions["p_pos"]
     assert a == pytest.approx(b, abs=1e-7) and a != pytest.approx(c, abs=1e-6)
 
 

@@ -10,6 +10,8 @@ import slidemix
 from slidemix import SlidemixError
 from slidemix.cohort.clinical import ClinicalColumn
 
+from quick import without_reports
+
 pytestmark = pytest.mark.usefixtures("no_figures")
 
 FAST = {"model": "linear-probe", "folds": 3, "seeds": 1, "workers": 1}
@@ -30,6 +32,7 @@ def cohort(path, patients, seed, prefix, shift=0.0):
     return pd.DataFrame({"patient": ids, "y": y, **columns})
 
 
+@without_reports()
 def trained(tmp_path_factory, **options):
     folder = tmp_path_factory.mktemp("units")
     run = slidemix.train(folder / "a.npz", cohort(folder / "a.npz", 150, 0, "A"), out=folder / "run", **options, **FAST)
@@ -84,7 +87,9 @@ def test_an_impossible_value_is_flagged_and_not_used(clinical, model, patients, 
         table.loc[0, column] = cell
         return slidemix.predict(getattr(clinical, model), clinical.input, table=table, out=tmp_path / out, **options)
 
-    without, given = predict(np.nan, "a").predictions, predict(value, "b", pages=True).predictions
+    with without_reports():
+        without = predict(np.nan, "a", pages=False).predictions
+    given = predict(value, "b", pages=True).predictions
     assert np.allclose(given["p_1"], without["p_1"]) and "doubts" not in without
     assert given["unfamiliar"][0] and [column in doubt for doubt in given["doubts"]] == [True] + [False] * (
         patients - 1
