@@ -1,4 +1,4 @@
-"""Files that are used although their scale stands out leave a caution wherever the figures go."""
+"""Files whose scale stands out leave a caution wherever their figures or predictions go."""
 
 from zipfile import ZipFile
 
@@ -27,3 +27,33 @@ def test_the_inputs_name_them_and_the_report_and_the_card_count_them(odd_input, 
     for page in (card, (run.path / "report.html").read_text()):
         assert ("The features of 3 files" in page) == bool(odd_input)
     assert "P00" not in card
+
+
+def flagged_sources(folder, stains, scales):
+    """Train on the first 60 stains, and return which of the others a package flags once some are rescaled."""
+    rng, patients = np.random.default_rng(1), [f"P{i}" for i in range(len(stains))]
+    main = dict(zip(patients, rng.normal(size=(len(stains), 1, 8)), strict=True))
+    stain = {patient: stains[i] * scales.get(i - 60, 1) for i, patient in enumerate(patients)}
+    table = pd.DataFrame({"patient": patients[:60], "y": [0, 1] * 30})
+
+    def of(inputs, patients):
+        return {patient: inputs[patient] for patient in patients}
+
+    options = {"label": "y", "model": "linear-probe", "folds": 2, "seeds": 1, "out": folder / "run"}
+    run = slidemix.train(of(main, patients[:60]), table, source={"stain": of(stain, patients[:60])}, **options)
+    predictor = slidemix.Predictor(slidemix.package(run, out=folder / "model.slidemix"))
+    found = predictor.predict(of(main, patients[60:]), source={"stain": of(stain, patients[60:])})
+    doubts = found.set_index("id").get("doubts", pd.Series(dtype=str))
+    return sorted(patients.index(patient) - 60 for patient in doubts.index[doubts.str.contains("stain", na=False)])
+
+
+@pytest.mark.parametrize(("width", "level"), [(6, 10), (6, 0), (64, 0)])
+def test_a_new_source_in_another_unit_is_flagged_however_narrow_or_centred(width, level, tmp_path, no_reports):
+    stains = np.random.default_rng(0).normal(level, size=(160, 1, width))
+    assert flagged_sources(tmp_path, stains, {3: 100, 7: 1 / 100}) == [3, 7]
+
+
+def test_counts_like_those_in_training_are_seldom_flagged(tmp_path, no_reports):
+    rng = np.random.default_rng(0)
+    counts = rng.poisson(rng.lognormal(4, 1.5, (160, 1, 1)) * rng.gamma(2, size=40) * rng.gamma(10, 0.1, (160, 1, 40)))
+    assert len(flagged_sources(tmp_path, counts.astype(float), {})) <= 10

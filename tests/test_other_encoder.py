@@ -8,7 +8,7 @@ import pytest
 
 import slidemix
 from slidemix import SlidemixError
-from slidemix.evaluation.other_encoder import is_odd_source, is_other_source, of_usual_size
+from slidemix.evaluation.other_encoder import is_odd_source, is_other_source, is_rescaled, of_usual_size
 
 from generated import write_bag
 from quick import without_reports
@@ -83,6 +83,7 @@ def test_a_source_of_noise_with_one_large_column_is_no_other_encoder(width):
         x = np.random.default_rng(seed).normal(size=(40, width)) * np.r_[1e6, np.ones(width - 1)]
         centre, new = x[:25].mean(0), x[25:]
         assert not is_other_source(centre, 25, new) and not any(is_odd_source(centre, 25, row) for row in new)
+        assert not any(is_rescaled(centre, row) for row in new)
 
 
 @pytest.mark.parametrize("scaled", ["main", "stain"])

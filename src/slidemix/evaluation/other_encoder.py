@@ -49,9 +49,10 @@ def _plainness(mean: np.ndarray, spread: np.ndarray, patients: int) -> float:
 
 
 def is_odd_source(centre: np.ndarray, training_patients: int, mean: np.ndarray) -> bool:
-    """Say whether one patient's mean feature lacks the training centre's pattern, or has it on another scale."""
+    """Say whether one patient's mean feature lacks the training centre's pattern, and does not just have it smaller."""
     has_pattern = _plainness(centre, np.array(_width(mean)), training_patients) > 2
-    return (has_pattern and lacks_pattern(centre, mean)) or is_rescaled(centre, mean)
+    slope, error = _kept(centre, mean)
+    return has_pattern and slope <= SURE * error and lacks_pattern(centre, mean)
 
 
 def of_usual_size(means: np.ndarray) -> np.ndarray:

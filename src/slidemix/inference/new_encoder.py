@@ -8,6 +8,8 @@ import numpy as np
 
 from slidemix.bags.bags import Bag, read_bag
 from slidemix.bags.sampling import BagSample, bag_samples
+from slidemix.bags.usual_sizes import UsualSizes
+from slidemix.cohort.cases import Case
 from slidemix.core.errors import SlidemixError, some
 from slidemix.core.execution.threads import side_by_side
 from slidemix.evaluation.other_encoder import (
@@ -60,15 +62,18 @@ def check_encoders(
         centre = _centre_of(predictor, source.name)
         trained = len({case.patient for case in record.cases if case.sources[source.name]}) or record.training_patients
         means = [source.mean_of(case) for case in cases]
-        if source.spec.encoder and record.spec.sources[source.name].features.encoder:
-            are_odd = [is_rescaled(centre, mean) for mean in means]  # the encoder's name does not vouch for the scale
-        else:
+        # An encoder's name vouches for the pattern, but not for the scale.
+        are_odd = [_is_off_scale(source, case, centre, record.source_sizes.get(source.name)) for case in cases]
+        if not (source.spec.encoder and record.spec.sources[source.name].features.encoder):
             by_patient = {case.patient: mean for case, mean in zip(cases, means, strict=True)}
             of_patients = np.stack(list(by_patient.values()))
             is_other = is_other_source(centre, trained, of_patients[of_usual_size(of_patients)])
             if is_other and not is_other_tissue(detector, _sample(cohort)):
                 raise OtherEncoder(f"The features of --source {source.name} {OTHER_ENCODER}")
-            are_odd = [is_other or is_odd_source(centre, trained, mean) for mean in means]
+            are_odd = [
+                is_off or is_other or is_odd_source(centre, trained, mean)
+                for is_off, mean in zip(are_odd, means, strict=True)
+            ]
         if odd := list(compress(cases, are_odd)):
             say(
                 f"The {source.name} features of {some((case.id for case in odd), 3)} are unlike any in training, so "
@@ -77,6 +82,14 @@ def check_encoders(
         for case in odd:
             doubts.setdefault(case.files[0], []).append(f"its {source.name} features are unlike any in training")
     return doubts
+
+
+def _is_off_scale(source: SourceFiles, case: Case, centre: np.ndarray, usual: UsualSizes | None) -> bool:
+    """Tell whether a case has the source on another scale. Without the `usual` sizes, only the centre can show it."""
+    sizes = [source.sizes[key] for key in case.sources[source.name]]
+    if usual and any(usual.is_far(size, len(centre)) for size in sizes):
+        return True
+    return not (usual and all(map(usual.holds, sizes))) and is_rescaled(centre, source.mean_of(case))
 
 
 def _sample(cohort: Cohort) -> list[BagSample]:

@@ -11,6 +11,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_valida
 
 from slidemix.bags.bags import FeatureFile
 from slidemix.bags.clusters import Exclusion
+from slidemix.bags.usual_sizes import UsualSizes
 from slidemix.cohort.cases import Case
 from slidemix.cohort.folds import Fold, Member
 from slidemix.core.errors import SlidemixError
@@ -91,6 +92,7 @@ class Record(ModelMetadata):
     encoder_weights: str | None = None
     encoder_revision: str | None = None
     spec: ModelSpec = Field(alias="blueprint")
+    source_sizes: dict[str, UsualSizes] = Field({}, exclude_if=not_)
     inherited: TrainingProvenance  # through a base
     folds: list[Fold]
     cases: list[Case]

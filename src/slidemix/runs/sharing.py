@@ -27,7 +27,7 @@ from slidemix.runs.seen import TrainingProvenance
 
 SHARED_FIELDS = (
     *("fingerprint", "versions", "features", "tasks", "models", "training_patients", "columns", "encoder_revision"),
-    *("exclusion", "ignores_gaps", "instance_types", "missed_types"),
+    *("exclusion", "ignores_gaps", "instance_types", "missed_types", "source_sizes"),
 )
 # Besides numbers, switches and fixed words. These name columns, classes and models, and never a patient or a file.
 SHARED_TEXT_SETTINGS = (

@@ -12,6 +12,7 @@ from slidemix.bags.bags import FeatureFile
 from slidemix.bags.inspection import common_spec, inspect_all
 from slidemix.bags.repeats import find_repeats
 from slidemix.bags.scales import on_one_scale
+from slidemix.bags.usual_sizes import size_of
 from slidemix.bags.working_set import WorkingSetWriter
 from slidemix.cohort import tcga
 from slidemix.cohort.cases import Case
@@ -142,6 +143,7 @@ class SourceFiles:
     statuses: list[InputStatus] = field(default_factory=list)
     origin: Origin | None = None  # of one file
     means: dict[str, np.ndarray] = field(default_factory=dict)  # each file's mean feature
+    sizes: dict[str, float] = field(default_factory=dict)  # of each file's features
 
     def mean_of(self, case: Case) -> np.ndarray:
         """Return the mean feature of the files that a case has from this source."""
@@ -179,7 +181,9 @@ def read_source(
             statuses.append(InputStatus(key, "used", files[key].note, str(file.path)))
     spec, origin = common_spec(files.values()), next(iter(files.values())).origin
     means = {key: inspected.mean for key, inspected in files.items()}
-    return SourceFiles(plan.name, spec, repeats.files, owners, repeats.links, statuses + plan.left_over, origin, means)
+    sizes = {key: size_of(inspected.magnitude) for key, inspected in files.items()}
+    statuses += plan.left_over
+    return SourceFiles(plan.name, spec, repeats.files, owners, repeats.links, statuses, origin, means, sizes)
 
 
 def with_sources(cases: list[Case], sources: Sequence[SourceFiles], unit: str) -> list[Case]:

@@ -9,6 +9,7 @@ import numpy as np
 
 from slidemix.bags.clusters import Exclusion
 from slidemix.bags.inspection import inspect
+from slidemix.bags.usual_sizes import UsualSizes
 from slidemix.bags.working_set import WorkingSet, WorkingSetWriter
 from slidemix.cohort.cases import Case, make_cases
 from slidemix.cohort.corrections import Correction, refuse_misplaced
@@ -43,6 +44,7 @@ class FoldedCohort(Cohort):
     main_name: str  # of the main input, beside those of the further `sources`
     sources: Mapping[str, FeatureSpec]
     giveaways: list[str]
+    source_sizes: Mapping[str, UsualSizes] = field(default_factory=dict, kw_only=True)
     cautions: Sequence[str] = field(default=(), kw_only=True)
     exclusion: Exclusion | None = field(default=None, kw_only=True)
     external: Cohort | None = field(default=None, kw_only=True)  # whom --external sets apart
@@ -177,6 +179,7 @@ def read_cohort(
         clinical=plan.extras.clinical,
         main_name=plan.root.stem if plan.root.is_file() else plan.root.name,
         sources={source.name: source.spec for source in further},
+        source_sizes={source.name: usual for source in further if (usual := UsualSizes.of(source.sizes.values()))},
         giveaways=plan.extras.giveaways,
         cautions=plan.cautions,
         exclusion=exclusion,

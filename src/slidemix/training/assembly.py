@@ -208,6 +208,7 @@ def record_of(experiment: Experiment, calibrations: Sequence[Sequence[Calibratio
         models=sum(len(fold.members) for fold in study.folds),
         training_patients=len({study.cases[row].patient for fold in study.folds for row in fold.pool}),
         spec=experiment.spec,
+        source_sizes=dict(study.source_sizes),
         inherited=experiment.bases.seen if experiment.bases else TrainingProvenance(),
         calibrations=list(map(list, calibrations)),
         folds=study.folds,
