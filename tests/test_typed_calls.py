@@ -42,6 +42,13 @@ def test_a_call_of_the_less_likely_class_says_why(called, said):
     assert ("Why not the likeliest" in dict(call.lines())) == (called == "low")
 
 
+def test_a_call_among_three_classes_claims_no_cut_off():
+    cells = {"predicted": "b", "p_a": 0.6, "p_b": 0.3, "p_c": 0.1}
+    [call] = Tasks([Classification(label="y", classes=["a", "b", "c"])]).calls(cells)
+    assert list(call.phrases()) == ["predicted b (p = 0.30, furthest above its usual share)"]
+    assert "usual share" in dict(call.lines())["Why not the likeliest"]
+
+
 @pytest.mark.parametrize("tasks", [[GRADE], [SIZE], [TIME], [GRADE, SIZE, TIME]])
 def test_an_explanation_without_stored_tasks_gives_the_same_calls(tasks):
     row = row_of(tasks := Tasks(tasks))

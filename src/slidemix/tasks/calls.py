@@ -75,8 +75,13 @@ class ClassCall(Call):
         return None if self.label is None else 1 - self.probabilities.get(self.label, 0)
 
     def _phrase(self) -> str:
-        why = "" if self._is_likeliest else ", above its cut-off"
-        return f"predicted {self.value} (p = {self.confidence:.2f}{why})"
+        why = ", above its cut-off" if self._has_cut_off else ", furthest above its usual share"
+        return f"predicted {self.value} (p = {self.confidence:.2f}{'' if self._is_likeliest else why})"
+
+    @property
+    def _has_cut_off(self) -> bool:
+        """Tell whether the call follows a cut-off. Among more than two classes, none has one."""
+        return len(self.probabilities) == 2
 
     @property
     def _is_likeliest(self) -> bool:
@@ -89,7 +94,9 @@ class ClassCall(Call):
         if not self._is_likeliest:
             yield (
                 "Why not the likeliest",
-                "its cut-off allows for a rare class, or for a chosen sensitivity or specificity",
+                "its cut-off allows for a rare class, or for a chosen sensitivity or specificity"
+                if self._has_cut_off
+                else "the call is the class that is furthest above its usual share, so that a rare one is not missed",
             )
         yield "Prediction set", f"{', '.join(self.plausible)} (what cannot be ruled out)"
 
