@@ -50,6 +50,11 @@ def test_an_aggregator_that_mixes_its_bags_breaks_the_contract(monkeypatch):
         check_aggregator("leaky")
 
 
+def test_an_aggregator_that_learns_nothing_breaks_the_contract():
+    with pytest.raises(AssertionError, match="must learn a signal"):
+        check_aggregator("mean", learning_rate=0)
+
+
 @pytest.mark.parametrize(("name", "width"), [*((name, 16) for name in AGGREGATORS), ("transmil", 512)])
 def test_equals_its_textbook_form_in_outputs_scores_and_gradients(name, width):
     """225 tiles leave TransMIL with empty landmarks, 255 pad to a square past 256, and 700 fill three each."""

@@ -19,6 +19,7 @@ from slidemix.runs.record import Record
 from slidemix.runs.sharing import SHARED_FIELDS
 
 from generated import QUICK, feature_cohort, read_features, slide_cohort
+from quick import without_reports
 
 pytestmark = pytest.mark.usefixtures("no_figures")
 
@@ -174,6 +175,10 @@ def test_further_sources_and_clinical_columns_travel_without_their_paths(tmp_pat
     )
     assert list(by_package.predictions["p_pos"]) == pytest.approx(list(by_run.predictions["p_pos"]), abs=1e-5)
     assert "CD8" in (by_package.path / "report.html").read_text()
+    with without_reports():
+        one = slidemix.predict(package, features, out=tmp_path / "one", **given | {"table": table[:1], "pages": True})
+    page = (one.path / "case-pages" / "P00.html").read_text()
+    assert f"pos {by_run.predictions['p_pos'][0]:.1%}" in page and "lacks" not in page
 
 
 def test_slides_are_embedded_as_the_run_did_with_weights_from_elsewhere(slides, tiny, tmp_path):
