@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 
 import slidemix
+from slidemix.evaluation.other_encoder import is_odd_source
 
 
 @pytest.mark.parametrize("odd_input", [None, "main", "stain"])
@@ -29,8 +30,11 @@ def test_the_inputs_name_them_and_the_report_and_the_card_count_them(odd_input, 
     assert "P00" not in card
 
 
-def flagged_sources(folder, stains, scales):
-    """Train on the first 60 stains, and return which of the others a package flags once some are rescaled."""
+def flagged_sources(folder, stains, scales, tested=0):
+    """Train on the first 60 stains, and return which of the others a package flags once some are rescaled.
+
+    The last of the 60 may be only `tested`. In `scales`, those 60 have negative numbers.
+    """
     rng, patients = np.random.default_rng(1), [f"P{i}" for i in range(len(stains))]
     main = dict(zip(patients, rng.normal(size=(len(stains), 1, 8)), strict=True))
     stain = {patient: stains[i] * scales.get(i - 60, 1) for i, patient in enumerate(patients)}
@@ -40,6 +44,8 @@ def flagged_sources(folder, stains, scales):
         return {patient: inputs[patient] for patient in patients}
 
     options = {"label": "y", "model": "linear-probe", "folds": 2, "seeds": 1, "out": folder / "run"}
+    if tested:
+        table["split"], options["split_column"] = ["train"] * (60 - tested) + ["test"] * tested, "split"
     run = slidemix.train(of(main, patients[:60]), table, source={"stain": of(stain, patients[:60])}, **options)
     predictor = slidemix.Predictor(slidemix.package(run, out=folder / "model.slidemix"))
     found = predictor.predict(of(main, patients[60:]), source={"stain": of(stain, patients[60:])})
@@ -57,3 +63,20 @@ def test_counts_like_those_in_training_are_seldom_flagged(tmp_path, no_reports):
     rng = np.random.default_rng(0)
     counts = rng.poisson(rng.lognormal(4, 1.5, (160, 1, 1)) * rng.gamma(2, size=40) * rng.gamma(10, 0.1, (160, 1, 40)))
     assert len(flagged_sources(tmp_path, counts.astype(float), {})) <= 10
+
+
+def test_the_scale_of_files_that_were_only_tested_is_not_a_usual_one(tmp_path, no_reports):
+    stains = np.random.default_rng(0).normal(size=(80, 1, 64))
+    assert flagged_sources(tmp_path, stains, dict.fromkeys([*range(-12, 0), 3], 20), tested=12) == [3]
+
+
+def test_a_source_six_times_smaller_is_flagged_though_its_size_is_not_far(tmp_path, no_reports):
+    rng = np.random.default_rng(0)
+    stains = rng.normal(size=64) + rng.normal(size=(100, 1, 64))
+    assert flagged_sources(tmp_path, stains, dict.fromkeys(range(5), 1 / 6.5)) == list(range(5))
+
+
+def test_a_trace_of_the_pattern_does_not_excuse_a_source_of_the_usual_size():
+    centre, other = np.random.default_rng(0).normal(size=(2, 2048))
+    assert is_odd_source(centre, 100, 0.12 * centre + other, has_usual_size=True)
+    assert not is_odd_source(centre, 100, 0.12 * (centre + other), has_usual_size=True)

@@ -48,11 +48,16 @@ def _plainness(mean: np.ndarray, spread: np.ndarray, patients: int) -> float:
     return float(_width(mean) * np.sqrt(patients) / max(np.median(spread), 1e-12))
 
 
-def is_odd_source(centre: np.ndarray, training_patients: int, mean: np.ndarray) -> bool:
-    """Say whether one patient's mean feature lacks the training centre's pattern, and does not just have it smaller."""
+def is_odd_source(centre: np.ndarray, training_patients: int, mean: np.ndarray, has_usual_size: bool = False) -> bool:
+    """Say whether one patient's mean feature has next to none of the training centre's pattern.
+
+    If it `has_usual_size`, it may have the pattern far smaller, as a patient with low counts does.
+    """
     has_pattern = _plainness(centre, np.array(_width(mean)), training_patients) > 2
+    if not (has_pattern and lacks_pattern(centre, mean)):
+        return False
     slope, error = _kept(centre, mean)
-    return has_pattern and slope <= SURE * error and lacks_pattern(centre, mean)
+    return not (has_usual_size and slope > SURE * error and _width(mean) < _width(centre) / 2)
 
 
 def of_usual_size(means: np.ndarray) -> np.ndarray:

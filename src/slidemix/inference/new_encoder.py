@@ -63,7 +63,8 @@ def check_encoders(
         trained = len({case.patient for case in record.cases if case.sources[source.name]}) or record.training_patients
         means = [source.mean_of(case) for case in cases]
         # An encoder's name vouches for the pattern, but not for the scale.
-        are_odd = [_is_off_scale(source, case, centre, record.source_sizes.get(source.name)) for case in cases]
+        usual = record.source_sizes.get(source.name)
+        are_odd = [_is_off_scale(source, case, centre, usual) for case in cases]
         if not (source.spec.encoder and record.spec.sources[source.name].features.encoder):
             by_patient = {case.patient: mean for case, mean in zip(cases, means, strict=True)}
             of_patients = np.stack(list(by_patient.values()))
@@ -71,8 +72,8 @@ def check_encoders(
             if is_other and not is_other_tissue(detector, _sample(cohort)):
                 raise OtherEncoder(f"The features of --source {source.name} {OTHER_ENCODER}")
             are_odd = [
-                is_off or is_other or is_odd_source(centre, trained, mean)
-                for is_off, mean in zip(are_odd, means, strict=True)
+                is_off or is_other or is_odd_source(centre, trained, mean, _has_usual_size(source, case, usual))
+                for is_off, case, mean in zip(are_odd, cases, means, strict=True)
             ]
         if odd := list(compress(cases, are_odd)):
             say(
@@ -86,10 +87,13 @@ def check_encoders(
 
 def _is_off_scale(source: SourceFiles, case: Case, centre: np.ndarray, usual: UsualSizes | None) -> bool:
     """Tell whether a case has the source on another scale. Without the `usual` sizes, only the centre can show it."""
-    sizes = [source.sizes[key] for key in case.sources[source.name]]
-    if usual and any(usual.is_far(size, len(centre)) for size in sizes):
+    if usual and any(usual.is_far(source.sizes[key], len(centre)) for key in case.sources[source.name]):
         return True
-    return not (usual and all(map(usual.holds, sizes))) and is_rescaled(centre, source.mean_of(case))
+    return not _has_usual_size(source, case, usual) and is_rescaled(centre, source.mean_of(case))
+
+
+def _has_usual_size(source: SourceFiles, case: Case, usual: UsualSizes | None) -> bool:
+    return usual is not None and all(usual.holds(source.sizes[key]) for key in case.sources[source.name])
 
 
 def _sample(cohort: Cohort) -> list[BagSample]:

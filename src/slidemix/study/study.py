@@ -27,7 +27,7 @@ from slidemix.study.external_copies import as_cohort, read_external, without_ext
 from slidemix.study.extras import refuse_scarce_sources
 from slidemix.study.labelling import make_tasks
 from slidemix.study.plan import Plan
-from slidemix.study.sources import read_source
+from slidemix.study.sources import SourceFiles, read_source
 from slidemix.tasks.targets import Tasks
 
 
@@ -179,7 +179,7 @@ def read_cohort(
         clinical=plan.extras.clinical,
         main_name=plan.root.stem if plan.root.is_file() else plan.root.name,
         sources={source.name: source.spec for source in further},
-        source_sizes={source.name: usual for source in further if (usual := UsualSizes.of(source.sizes.values()))},
+        source_sizes=_usual_sizes(further, cohort.cases, folds),
         giveaways=plan.extras.giveaways,
         cautions=plan.cautions,
         exclusion=exclusion,
@@ -190,3 +190,10 @@ def read_cohort(
         earlier_rows=earlier.rows_of(cohort.cases, digests) if earlier else (),
         moved=earlier.moved(cohort.cases, digests, folds) if earlier else (),
     )
+
+
+def _usual_sizes(sources: Sequence[SourceFiles], cases: Sequence[Case], folds: Sequence[Fold]) -> dict[str, UsualSizes]:
+    """Return each source's usual sizes. A file that is only tested, or not used, does not make its scale familiar."""
+    trained = {key for fold in folds for row in fold.pool for key in cases[row].all_files}
+    sizes = {s.name: UsualSizes.of(size for key, size in s.sizes.items() if key in trained) for s in sources}
+    return {name: usual for name, usual in sizes.items() if usual}
