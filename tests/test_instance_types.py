@@ -166,10 +166,13 @@ def test_types_of_noise_are_called_chance_and_a_type_of_one_patient_is_not_packa
         slidemix.package(run, out=tmp_path / "model.slidemix")
 
 
-def test_no_type_is_said_to_carry_calls_that_could_be_guesses(cohort, tmp_path):
-    unrelated = cohort.table.assign(diagnosis=[["neg", "pos"][patient // 2 % 2] for patient in range(18)])
-    text = said(trained(SimpleNamespace(input=cohort.input, table=unrelated), tmp_path / "run", cohort.partial))
-    assert "could come from guessing" in text and "the calls for" not in text
+@pytest.mark.parametrize("labels", [["unrelated"], ["unrelated", "diagnosis"], ["diagnosis", "unrelated"]])
+def test_no_type_is_said_to_carry_calls_that_could_be_guesses(cohort, labels, tmp_path):
+    table = cohort.table.assign(unrelated=[["neg", "pos"][patient // 2 % 2] for patient in range(18)])
+    text = said(
+        trained(SimpleNamespace(input=cohort.input, table=table), tmp_path / "run", cohort.partial, label=labels)
+    )
+    assert "could come from guessing" in text and ("the calls for" in text) == (labels[0] == "diagnosis")
 
 
 def test_a_few_drawn_slides_mark_the_tumour_on_all_for_region_class(tmp_path):

@@ -31,7 +31,9 @@ def findings_of(report: Report) -> list[Finding]:
     """Return every finding, each saying whose it is. Those on external cohorts come first."""
     summaries = report.cohort.metrics.targets
     found = [f for part in task_reports(report) for f in label_findings(part, summaries.get(part.task.label))]
-    could_be_guessing = any(finding.topic == checks.CHANCE and finding.outcome == "failed" for finding in found)
+    at_chance = {finding.label for finding in found if finding.topic == checks.CHANCE and finding.outcome == "failed"}
+    # The evidence by type is that of the first label.
+    could_be_guessing = any(task.label in at_chance for task in report.cohort.metadata.tasks[:1])
     found += subgroup_findings(report)
     found += change_findings(report)
     found += type_findings(report)
