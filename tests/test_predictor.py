@@ -144,7 +144,7 @@ def test_clinical_values_and_further_sources_are_taken(tmp_path):
 
 
 def test_a_run_from_arrays_is_the_run_from_files_and_stays_usable(tmp_path, temporary):
-    table = feature_cohort(tmp_path / "files")
+    table = feature_cohort(tmp_path / "files", 90)
     arrays = arrays_in(tmp_path / "files")
     with without_reports():
         from_files = slidemix.train(tmp_path / "files", table, out=tmp_path / "a", **FAST)

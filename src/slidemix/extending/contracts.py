@@ -29,7 +29,6 @@ FEATURES, NOISE_FEATURES, CASES = 6, 128, 36
 SMALL_SHAPE = {"width": 16, "attention_width": 8, "rank": 2}
 QUICK_TRAINING = {"folds": 2, "seeds": 2, "epochs": 6, "learning_rate": 1e-2}
 MIN_SCORE = 0.85  # an aggregator's accuracy, or a learner's AUROC, on the planted signal
-ROUNDS, STEPS_IN_A_ROUND = 3, 15  # of an aggregator's training, which ends once it reaches that
 
 ORDER_RULE = "The order of a bag's instances must not matter, unless `order_free` is False."
 SAVING_RULE = "A model that is saved and loaded must give the same logits."
@@ -107,16 +106,12 @@ def _check_bfloat16(model: BagModel) -> None:
 
 def _check_learning(model: BagModel, learning_rate: float) -> None:
     optimiser = torch.optim.Adam(model.parameters(), learning_rate)
-    for _ in range(ROUNDS):
-        for _ in range(STEPS_IN_A_ROUND):
-            optimiser.zero_grad()
-            _loss(model.train(), *_planted_bags(8)).backward()
-            optimiser.step()
-        bags, labels = _planted_bags(40)
-        with torch.no_grad():
-            if (model.eval()(bags).logits.argmax(1) == labels).float().mean() >= MIN_SCORE:
-                return
-    raise AssertionError(LEARNING_RULE)
+    for _ in range(45):
+        optimiser.zero_grad()
+        _loss(model, *_planted_bags(8)).backward()
+        optimiser.step()
+    bags, labels = _planted_bags(40)
+    _require((model.eval()(bags).logits.argmax(1) == labels).float().mean() >= MIN_SCORE, LEARNING_RULE)
 
 
 def _loss(model: BagModel, bags: Sequence[Tensor], labels: Tensor) -> Tensor:
