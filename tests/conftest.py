@@ -195,11 +195,9 @@ def process():
     """Start the command line as a process of its own."""
     started = []
 
-    def start(*arguments, **options):
+    def start(*arguments):
         command = [sys.executable, "-m", "slidemix", *map(str, arguments)]
-        started.append(
-            subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, **options)
-        )
+        started.append(subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True))
         return started[-1]
 
     yield start

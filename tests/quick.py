@@ -9,7 +9,7 @@ from slidemix.settings.unused import unused_by_model
 
 @contextmanager
 def without_reports():
-    """Meanwhile, no command writes a report, and training does not explain its errors, which only the report shows."""
+    """Meanwhile, no command writes a report, and training explains no case: neither its errors nor, in `run`, all."""
     with (
         patch("slidemix.reporting.report._write", lambda report: report.cohort.results.path / "report.html"),
         patch("slidemix.workflows.presenting._explain_and_report"),

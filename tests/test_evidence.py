@@ -152,7 +152,7 @@ def test_a_new_slides_heatmap_has_the_tiles_and_probability_of_its_prediction(sl
 @pytest.mark.parametrize("tile", [64, 128])
 def test_marks_near_the_corners_of_a_large_slide_with_bounds(slides, tmp_path, tile):
     """Two scales give two tile sizes. The top and left 256 px were never scanned."""
-    pixels = glass(1, 10007).repeat(7013, axis=0)
+    pixels = glass(7013, 10007)
     last = [256 + (side - 256) // tile * tile - tile for side in (10007, 7013)]
     marks = [(256, 256), (last[0], last[1])]
     for x, y in [(256, 256), (last[0] - 3 * tile, last[1] - 2 * tile)]:

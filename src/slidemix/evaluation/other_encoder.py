@@ -7,7 +7,7 @@ much of the pattern of one or both. Another encoder leaves none of either.
 from collections.abc import Sequence
 
 import numpy as np
-from scipy.stats import linregress, spearmanr
+from scipy.stats import linregress, median_abs_deviation, spearmanr
 
 from slidemix.bags.sampling import BagSample
 from slidemix.bags.scales import usual_reach
@@ -18,7 +18,6 @@ MIN_FEATURES, OUTLYING = 16, 5
 MIN_KEPT = 0.2  # of the pattern
 SURE = 3.0  # standard errors
 OTHER_SCALE = 5.0
-NORMAL_MEDIAN_DEVIATION = 0.6744897501960817
 FOREIGN, FOREIGN_WHEN_CENTRED = 1.5, 2.5  # median out-of-distribution scores
 
 
@@ -33,8 +32,7 @@ def _kept(centre: np.ndarray, mean: np.ndarray) -> tuple[float, float]:
 
 
 def _width(values: np.ndarray) -> float:
-    """Return a standard deviation that ignores outliers. SciPy's takes many times as long, for every new case."""
-    return float(np.median(np.abs(values - np.median(values))) / NORMAL_MEDIAN_DEVIATION)
+    return float(median_abs_deviation(values, scale="normal"))
 
 
 def lacks_pattern(centre: np.ndarray, mean: np.ndarray) -> bool:

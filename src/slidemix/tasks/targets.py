@@ -220,8 +220,7 @@ class Tasks:
 
     def plain(self, task: Task, table: pd.DataFrame) -> pd.DataFrame:
         """Return the table with the task's columns under their plain names."""
-        prefix = self.prefix(task)
-        return table.rename(columns=lambda name: name.removeprefix(prefix)) if prefix else table.copy(deep=False)
+        return table.rename(columns=lambda name: name.removeprefix(self.prefix(task)))
 
     def without_labels(self, table: pd.DataFrame) -> pd.DataFrame:
         """Return the table without any of the `truth_columns`."""
